@@ -1,0 +1,1 @@
+"""Ops, backends and models, each found through an entry point."""
