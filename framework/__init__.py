@@ -1,0 +1,1 @@
+from glassgrad.errors import UserError as UserError

@@ -1,0 +1,13 @@
+"""The errors that glassgrad raises on purpose."""
+
+
+class UserError(ValueError):
+    """Bad input. The message is one line that says what is wrong and what to do."""
+
+
+class ShapeError(UserError):
+    """An op was given shapes or dtypes that it cannot take."""
+
+
+class TraceError(RuntimeError):
+    """A compiled function did something that a replay could not repeat."""
