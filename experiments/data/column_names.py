@@ -70,6 +70,8 @@ def meaning_of(cell: str) -> str | None:
     cell = cell.lstrip("# ")
     if locale := _LOCALE.fullmatch(cell):
         cell = locale[1]
+    if cell.casefold() in ("text", "sentence"):
+        return SOURCE
     cell = re.sub(r"(?<=[a-z])(?=[A-Z])|\(.*\)", " ", cell)
     words = [word for word in re.split(r"[\s_/:-]+", cell.casefold()) if word not in _FILLERS]
     if len(words) == 2 and _MEANINGS.get(words[0]) in (SOURCE, TARGET) and len(words[0]) > 4:

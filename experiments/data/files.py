@@ -68,7 +68,7 @@ def read_blocks(path: Path, encoding: str = "utf-8", size: int = 2**16) -> Itera
     """A file's text, `size` characters at a time, with `\\n` for every line end."""
     with _open_text(path, encoding) as file:
         while block := file.read(size):
-            yield _checked(block, path, encoding)
+            yield _checked(block, path)
 
 
 def read_lines(path: AnyPath, encoding: str = "utf-8") -> Iterator[str]:
@@ -81,7 +81,7 @@ def read_lines(path: AnyPath, encoding: str = "utf-8") -> Iterator[str]:
                 raise UserError(
                     f"{path}, line {number}: longer than the limit of {LONGEST_LINE:,} characters"
                 )
-            yield _checked(line, path, encoding)
+            yield _checked(line, path)
 
 
 def digest_of(paths: Iterable[Path]) -> str:
@@ -106,19 +106,16 @@ def _open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
         try:
             yield file
         except UnicodeError as error:
-            raise _not_text(path, encoding) from error
+            raise UserError(
+                f"{path} is not {encoding} text: save it as UTF-8, or set data.encoding "
+                "(such as cp1252 or utf-16)"
+            ) from error
 
 
-def _checked(text: str, path: Path, encoding: str) -> str:
+def _checked(text: str, path: Path) -> str:
     if "\0" in text:
-        raise _not_text(path, encoding)
+        raise UserError(f"{path} holds NUL characters: it is not text, or it needs data.encoding=utf-16-le")
     return text.replace("\ufeff", "")  # joining files leaves their byte-order marks inside
-
-
-def _not_text(path: Path, encoding: str) -> UserError:
-    return UserError(
-        f"{path} is not {encoding} text: save it as UTF-8, or set data.encoding (such as cp1252 or utf-16)"
-    )
 
 
 def _data_member(archive: zipfile.ZipFile, path: Path) -> str:

@@ -59,6 +59,8 @@ class PairSettings:
         for key, switch in {"header": self.header, "quotes": self.quotes}.items():
             if not isinstance(switch, bool | None):
                 raise UserError(f"data.{key} must be true or false, not {switch!r}")
+        if self.columns is not None and (isinstance(self.columns, str | int) or len(self.columns) != 2):
+            raise UserError(f"data.columns must be a list of two, such as [1,2], not {self.columns!r}")
         if (self.source is None) != (self.target is None):
             raise UserError("data.source and data.target go together: give both, or one table as data.path")
         if self.path is not None and self.source is not None:

@@ -83,9 +83,8 @@ class Table:
             full = [row for row in full if row.line > self._header.line]
         self._width = _usual_width([self._header] if self._header else full)
         self._columns = self._given_columns(columns) if columns else self._find_columns(full)
-        if self._width > 2 or self._columns != (0, 1):
-            source, target = (column + 1 for column in self._columns)
-            self._assumed.append(f"column {source} is the source and column {target} the target")
+        if self._header or self._width > 2 or self._columns != (0, 1):
+            self._assumed.append("translating {} to {}".format(*map(self._name_of, self._columns)))
 
     @property
     def notes(self) -> list[str]:
@@ -110,6 +109,10 @@ class Table:
                 left_out.add(f"with an extra {self._separator!r} outside quotes", line)
             else:
                 yield cells[source], cells[target]
+
+    def _name_of(self, column: int) -> str:
+        names = _column([self._header], column) if self._header else [""]
+        return repr(names[0]) if names[0] else f"column {column + 1}"
 
     def _lines(self) -> Iterator[str]:
         return read_lines(self.path, self._encoding)
@@ -139,7 +142,9 @@ class Table:
 
     def _find_separator(self) -> str:
         lines = list(islice(filter(str.strip, self._lines()), _SAMPLE_ROWS))
-        if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
+        if not lines:
+            raise UserError(f"{self.path} is empty")
+        if declared := _SEPARATOR_LINE.fullmatch(lines[0]):
             return declared[1]
         tabbed = sum("\t" in line.strip() for line in lines)
         if 2 * tabbed >= len(lines):  # sentences hold commas, but seldom tabs
@@ -179,6 +184,8 @@ class Table:
         if SOURCE in meanings and TARGET in meanings:
             return meanings.index(SOURCE), meanings.index(TARGET)
         named = [column for column, meaning in enumerate(meanings) if meaning]
+        if len(languages := [column for column in named if meanings[column] not in (SOURCE, TARGET)]) > 1:
+            named = languages  # beside two languages, "source" is where the pair was found
         if len(named) > 2:
             choices = ", ".join(names[column] for column in named)
             raise UserError(f"{self.path} has the columns {choices}: choose two, as in data.columns=[1,2]")
@@ -192,7 +199,7 @@ class Table:
         places = {name: place for place, name in enumerate(names)}
         places |= {str(place + 1): place for place in range(self._width)}
         found = [places.get(str(column).casefold(), -1) for column in columns]
-        if len(found) != 2 or len(set(found) - {-1}) != 2:
+        if len(set(found) - {-1}) != 2:
             choices = f"1 to {self._width}" + (f", or {', '.join(names)}" if names else "")
             raise UserError(
                 f"data.columns must be two columns of {self.path} ({choices}), not {list(columns)}"
@@ -235,8 +242,10 @@ def _usual_width(rows: list[Row]) -> int:
 def _find_header(rows: list[Row], columns: Sequence[int | str] | None) -> Row | None:
     """The first row near the top that names two different things: "English, Anglais" is a pair."""
     asked = {column.casefold() for column in columns or () if isinstance(column, str)}
-    for row in rows[:_HEADER_WITHIN]:
-        if len({meaning_of(cell) for cell in row.cells} - {None}) > 1:
+    for row, below in zip(rows[:_HEADER_WITHIN], [*rows[1:], Row(0, [])]):
+        # A name that the next row repeats is a value, as in a column of language codes.
+        names = row.cells if row.cells == below.cells else set(row.cells) - set(below.cells)
+        if len(set(map(meaning_of, names)) - {None}) > 1:
             return row
         if asked and asked <= {cell.casefold() for cell in row.cells}:
             return row

@@ -75,7 +75,7 @@ def _ink(grey: np.ndarray) -> np.ndarray:
     y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in grey.shape), indexing="ij")
     terms = np.stack([np.ones_like(x), x, y, x * y, x * x, y * y], axis=-1)
     # Fit a smooth surface to the paper: first to the border, then to all that lies close to the fit.
-    border = np.maximum(abs(x), abs(y)) > 0.9
+    border = _border(grey)
     offset = grey - np.median(grey[border])
     for _ in range(4):
         is_paper = abs(offset) <= 2 * np.median(abs(offset[border]))
@@ -84,12 +84,15 @@ def _ink(grey: np.ndarray) -> np.ndarray:
 
 
 def _crop_to_digit(ink: np.ndarray) -> np.ndarray:
-    """Drop the grain and the specks, and cut away the margins."""
+    """Drop the grain, the specks and any frame, and cut away the margins."""
     from scipy import ndimage
 
     marks, _ = ndimage.label(ink > _INK, structure=np.ones((3, 3)))
     areas = np.bincount(marks.ravel())
     areas[0] = 0
+    inside = np.bincount(marks[~_border(ink)], minlength=len(areas)) > _SPECK * areas
+    if inside[1:].any():
+        areas *= inside
     strokes = (areas >= _SPECK * areas.max())[marks]
     (box,) = ndimage.find_objects(strokes.astype(int))
     return (ink * ndimage.binary_dilation(strokes) / np.median(ink[strokes])).clip(0, 1)[box]
@@ -110,6 +113,12 @@ def _is_centred(ink: np.ndarray) -> bool:
     """Whether a picture of MNIST's size is already laid out as MNIST's are."""
     extent = max(np.ptp(places) + 1 for places in np.nonzero(ink > 0.5 / 255))
     return abs(extent - _BOX) <= 1 and bool((abs(_centre_of_mass(ink) - SIDE / 2) <= 1).all())
+
+
+def _border(pixels: np.ndarray) -> np.ndarray:
+    """True on the outer twentieth of each side."""
+    rows, columns = (abs(np.linspace(-1, 1, side)) > 0.9 for side in pixels.shape)
+    return rows[:, None] | columns
 
 
 def _centre_of_mass(ink: np.ndarray) -> np.ndarray:

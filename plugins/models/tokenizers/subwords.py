@@ -27,7 +27,8 @@ class Subwords(Tokenizer):
         import sentencepiece
 
         self._model = model
-        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self._processor = sentencepiece.SentencePieceProcessor()
+        self._processor.load_from_serialized_proto(model)
         self.leading_space = leading_space
         self.pieces = [self._bytes_of(token) for token in range(self._processor.get_piece_size())]
         self._mark_ids = [self._processor.piece_to_id(f"<0x{byte:02X}>") for byte in _SPACE_MARK.encode()]
@@ -69,25 +70,28 @@ class Subwords(Tokenizer):
         return cls(model.getvalue(), leading_space)
 
     def encode(self, text: str) -> list[int]:
-        if text and self.leading_space:
-            text = " " + text
         # The user's own U+2581 would come back as a space, so it is spelled in bytes.
-        first, *rest = (self._processor.encode(part) for part in _utf8(text).split(_SPACE_MARK.encode()))
+        first, *rest = map(self._processor.encode, self._as_input(text).split(_SPACE_MARK.encode()))
         return first + [token for part in rest for token in self._mark_ids + part]
+
+    def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
+        texts = list(texts)
+        rows = self._processor.encode(list(map(self._as_input, texts)))  # on every core
+        return [self.encode(text) if _SPACE_MARK in text else row for text, row in zip(texts, rows)]
 
     def files(self, name: str) -> dict[str, bytes]:
         fields = {"kind": "subwords", "leading_space": self.leading_space}
         return {f"{name}.json": json.dumps(fields).encode(), f"{name}.model": self._model}
+
+    def _as_input(self, text: str) -> bytes:
+        spaced = " " + text if text and self.leading_space else text
+        return spaced.encode(errors="replace")  # a command line can hold lone surrogates
 
     def _bytes_of(self, token: int) -> bytes:
         piece = self._processor.id_to_piece(token)
         if self._processor.is_byte(token):
             return bytes.fromhex(piece[3:5])
         return b"" if token in (UNKNOWN, BEGIN, END) else piece.replace(_SPACE_MARK, " ").encode()
-
-
-def _utf8(text: str) -> bytes:
-    return text.encode(errors="replace")  # a command line can hold lone surrogates
 
 
 def _even_sample(texts: Iterable[str], prefix: str) -> list[str]:
