@@ -93,7 +93,8 @@ def _text_files(settings: TextSettings) -> tuple[list[Path], list[str]]:
 
 def _folder_files(folder: Path, pattern: str | None) -> tuple[list[Path], list[str]]:
     visible = [path for path in folder.rglob("*") if not any(map(_is_hidden, path.relative_to(folder).parts))]
-    chosen, others = [], []
+    chosen: list[Path] = []
+    others: list[Path] = []
     for path in sorted(filter(Path.is_file, visible), key=lambda path: path.parts):
         is_text = path.match(pattern) if pattern else unpacked_name(path).suffix in TEXT_SUFFIXES
         (chosen if is_text else others).append(path)

@@ -112,7 +112,7 @@ def _thicken(ink: np.ndarray) -> np.ndarray:
 def _is_centred(ink: np.ndarray) -> bool:
     """Whether a picture of MNIST's size is already laid out as MNIST's are."""
     extent = max(np.ptp(places) + 1 for places in np.nonzero(ink > 0.5 / 255))
-    return abs(extent - _BOX) <= 1 and bool((abs(_centre_of_mass(ink) - SIDE / 2) <= 1).all())
+    return bool(abs(extent - _BOX) <= 1 and (abs(_centre_of_mass(ink) - SIDE / 2) <= 1).all())
 
 
 def _border(pixels: np.ndarray) -> np.ndarray:
