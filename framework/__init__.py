@@ -1,1 +1,33 @@
-from glassgrad.errors import UserError as UserError
+"""glassgrad: a deep-learning framework that you can see through."""
+
+from glassgrad import autodiff, checkpoint, examples, indexing, nn, ops, optim, registry
+from glassgrad.backend import Backend, get_backend, set_backend, use_backend
+from glassgrad.compiler import compile
+from glassgrad.context import no_grad
+from glassgrad.creation import (
+    arange,
+    boolean,
+    cat,
+    float32,
+    float64,
+    full,
+    int32,
+    int64,
+    ones,
+    ones_like,
+    stack,
+    tensor,
+    uint32,
+    where,
+    zeros,
+    zeros_like,
+)
+from glassgrad.errors import ShapeError, TraceError, UserError, require
+from glassgrad.examples import Example
+from glassgrad.model import Model, load
+from glassgrad.op import Op
+from glassgrad.plan import Plan
+from glassgrad.rng import get_rng_state, manual_seed, rand, randn, set_rng_state
+from glassgrad.state import State
+from glassgrad.tensors import Tensor
+from glassgrad.trace import check

@@ -11,3 +11,9 @@ class ShapeError(UserError):
 
 class TraceError(RuntimeError):
     """A compiled function did something that a replay could not repeat."""
+
+
+def require(condition: object, reason: str) -> None:
+    """Refuse an op's inputs. The engine adds the op's name, the shapes and the caller's line."""
+    if not condition:
+        raise ShapeError(reason)

@@ -1,0 +1,69 @@
+"""What each thread is in the middle of: a trace, a module, a backend, a `no_grad` block."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from glassgrad.backend import Backend
+    from glassgrad.nn.module import Module
+    from glassgrad.trace import Trace
+
+_ENGINE = ("glassgrad.nn", "glassgrad.optim", "glassgrad.plugins.ops", "glassgrad.plugins.backends")
+
+
+class Origin(NamedTuple):
+    """Where an op was called: the user's line, and the innermost module running there."""
+
+    file: str
+    line: int
+    module: Module | None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class _Context(threading.local):
+    trace: Trace | None = None
+    backend: Backend | None = None
+    module: Module | None = None
+    origin: Origin | None = None  # set while the engine acts for an earlier line
+    grad_enabled = True
+
+
+context = _Context()
+
+
+@contextmanager
+def scope(**settings: Any) -> Iterator[None]:
+    """Change fields of this thread's context for the length of a block."""
+    before = {name: getattr(context, name) for name in settings}
+    vars(context).update(settings)
+    try:
+        yield
+    finally:
+        vars(context).update(before)
+
+
+@contextmanager
+def no_grad() -> Iterator[None]:
+    """Compute without keeping what backward would need. A `with` block or a decorator."""
+    with scope(grad_enabled=False):
+        yield
+
+
+def origin() -> Origin:
+    """The nearest calling line outside the engine."""
+    if context.origin:
+        return context.origin
+    frame = sys._getframe(1)
+    while frame.f_back:
+        package = frame.f_globals.get("__package__") or ""
+        if package != "glassgrad" and not package.startswith(_ENGINE):
+            break
+        frame = frame.f_back
+    return Origin(frame.f_code.co_filename, frame.f_lineno, context.module)

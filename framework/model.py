@@ -1,0 +1,84 @@
+"""The model contract: a module that can be rebuilt from a config, saved, and loaded by name."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from glassgrad import checkpoint, registry
+from glassgrad.backend import Backend, use_backend
+from glassgrad.errors import UserError
+from glassgrad.nn.module import Module
+
+
+class Model(Module):
+    """The base of model plugins. Defining a subclass with a `name` registers it.
+
+    `Config` is a dataclass of JSON values that holds all it takes to build the model.
+    """
+
+    name: ClassVar[str]
+    Config: ClassVar[type]
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            registry.models.define(cls.name, cls)
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    def save(self, folder: str | Path, state: Mapping[str, np.ndarray] | None = None) -> None:
+        """Write a checkpoint, replacing one that is there. `state` is whatever resuming needs."""
+        with checkpoint.replacing(folder) as new:
+            checkpoint.write_arrays(new / checkpoint.WEIGHTS, self.state_dict())
+            if state is not None:
+                checkpoint.write_arrays(new / checkpoint.STATE, state)
+            self.save_assets(new)
+            checkpoint.write_config(new, self.name, dataclasses.asdict(self.config))
+
+    def save_assets(self, folder: Path) -> None:
+        """Write what the model needs beside its weights, such as a tokenizer."""
+
+    def load_assets(self, folder: Path) -> None:
+        """Read what `save_assets` wrote."""
+
+    @classmethod
+    def from_foreign(cls, source: str) -> Model | None:
+        """Load another library's folder or hub name, if this model knows it."""
+        return None
+
+
+def load(source: str | Path, backend: str | Backend | None = None) -> Any:
+    """A model ready for inference, from a checkpoint, a run folder's best, or a format that a model knows."""
+    with use_backend(backend):
+        for name in ("", "best", "last"):
+            if checkpoint.is_checkpoint(folder := checkpoint.locate(Path(source).expanduser() / name)):
+                return _from_checkpoint(folder).eval()
+        for name in registry.models:
+            try:
+                plugin = registry.models[name]
+            except UserError:  # one broken plugin must not hide the others
+                continue
+            if (model := plugin.from_foreign(str(source))) is not None:
+                return model.eval()
+    problem = (
+        "holds no checkpoint that an installed model can read" if Path(source).exists() else "does not exist"
+    )
+    raise UserError(f"{source} {problem}")
+
+
+def _from_checkpoint(folder: Path) -> Model:
+    saved = checkpoint.read_config(folder)
+    plugin = registry.models[saved.get("model", "")]
+    try:
+        config = plugin.Config(**saved["config"])
+    except (TypeError, KeyError) as error:
+        raise UserError(f"{folder / checkpoint.CONFIG} does not describe a {plugin.name}: {error}") from None
+    model = plugin(config)
+    model.load_state_dict(checkpoint.read_arrays(folder / checkpoint.WEIGHTS))
+    model.load_assets(folder)
+    return model

@@ -1,0 +1,148 @@
+"""Layers and losses as functions, with PyTorch's names."""
+
+import math
+from typing import Any, NamedTuple
+
+from glassgrad import ops
+from glassgrad.context import context
+from glassgrad.creation import arange, as_tensors, where
+from glassgrad.errors import UserError
+from glassgrad.rng import next_key
+from glassgrad.tensors import Tensor
+
+relu, sigmoid, tanh = Tensor.relu, Tensor.sigmoid, Tensor.tanh
+softmax, log_softmax = Tensor.softmax, Tensor.log_softmax
+
+
+def _given(*tensors: Any) -> list[Any]:
+    return [x for x in tensors if x is not None]
+
+
+def gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    """GELU: exact, or with `approximate="tanh"` the form that GPT-2 was trained with."""
+    if approximate not in ("none", "tanh"):
+        raise UserError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    return ops.gelu_tanh(x) if approximate == "tanh" else ops.gelu(x)
+
+
+def silu(x: Tensor) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return ops.silu(x)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`."""
+    return ops.linear(x, weight, *_given(bias))
+
+
+def embedding(ids: Any, weight: Tensor) -> Tensor:
+    """The rows of `weight` for integer `ids` of any shape."""
+    return ops.embedding(ids, weight)
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
+    """Bring the last dimension to mean 0 and variance 1, then scale and shift."""
+    return ops.layer_norm(x, weight, *_given(bias), eps=eps)
+
+
+def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
+    """Bring the last dimension to a mean square of 1, then scale."""
+    return ops.rms_norm(x, weight, eps=eps)
+
+
+def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """Zero each element with probability `p`, and scale the rest to keep the mean."""
+    return ops.dropout(x, next_key(), p=p) if training and p else x
+
+
+class Span(NamedTuple):
+    """The keys that each query may see: `start <= key < stop`. Both broadcast to `[batch, queries]`.
+
+    This one form is causal, padded, packed, sliding-window and cached attention.
+    """
+
+    start: Any
+    stop: Any
+
+    @classmethod
+    def causal(cls, length: int, window: int | None = None) -> "Span":
+        """Each position sees itself and those before it; with `window`, that many in all."""
+        stop = arange(1, length + 1)
+        return cls(0 if window is None else stop - window, stop)
+
+    @classmethod
+    def lengths(cls, lengths: Any) -> "Span":
+        """Every query of row `b` sees that row's first `lengths[b]` keys."""
+        return cls(0, lengths[:, None])
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    span: Span | None = None,
+    dropout: float = 0.0,
+    scale: float | None = None,
+) -> Tensor:
+    """`softmax(q kᵀ * scale) v` on `[batch, positions, heads, width]`. A query that sees no key gives zeros."""
+    key = [next_key()] if dropout else []
+    scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
+    return ops.attention(q, k, v, *(span or Span(0, k.size(1))), *key, scale=scale, dropout=dropout)
+
+
+def _targets(like: Tensor, target: Any, mask: Any, ignore_index: int) -> tuple[Tensor, Tensor]:
+    """Each target, safe to look up, and its weight."""
+    _, target, weights = as_tensors([like, target, 1 if mask is None else mask])
+    weights = weights.to(like.dtype) * (target != ignore_index)
+    return where(weights != 0, target, 0), weights
+
+
+def _reduced(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
+    if reduction not in ("none", "sum", "mean"):
+        raise UserError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    if reduction != "mean":
+        return losses.sum() if reduction == "sum" else losses
+    total = weights.sum()
+    return losses.sum() / where(total > 0, total, 1)
+
+
+def cross_entropy(
+    logits: Tensor,
+    target: Any,
+    *,
+    mask: Any = None,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+) -> Tensor:
+    """The loss for `logits [..., classes]` and integer `target [...]`; classes are the last dimension.
+
+    `mask` weighs each target. The mean is over the total weight, and is 0 if that is.
+    """
+    target, weights = _targets(logits, target, mask, ignore_index)
+    return _reduced(ops.cross_entropy(logits, target, weights, smoothing=label_smoothing), weights, reduction)
+
+
+def linear_cross_entropy(
+    x: Tensor,
+    weight: Tensor,
+    target: Any,
+    bias: Tensor | None = None,
+    mask: Any = None,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+) -> Tensor:
+    """`cross_entropy(linear(x, weight, bias), target)`, summed or averaged, never holding all the logits."""
+    if reduction == "none":
+        raise UserError("linear_cross_entropy gives a sum or a mean; use cross_entropy for each loss")
+    target, weights = _targets(x, target, mask, ignore_index)
+    inputs = _given(x, weight, bias)
+    wanted = tuple(context.grad_enabled and tensor.requires_grad for tensor in inputs)
+    total = ops.linear_cross_entropy(target, weights, *inputs, smoothing=label_smoothing, wanted=wanted)
+    return _reduced(total, weights, reduction)
+
+
+def mse_loss(x: Tensor, target: Any) -> Tensor:
+    """The mean squared difference."""
+    return (x - target).square().mean()

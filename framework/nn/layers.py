@@ -1,0 +1,124 @@
+"""The ordinary layers, initialised as PyTorch's are."""
+
+import math
+from typing import Any
+
+from glassgrad import ops, registry
+from glassgrad.errors import UserError
+from glassgrad.nn import functional, init
+from glassgrad.nn.module import Module
+from glassgrad.state import Parameter
+from glassgrad.tensors import Tensor
+
+
+class Linear(Module):
+    """`x @ weight.T + bias`, with `weight [out_features, in_features]`."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        self.in_features, self.out_features = in_features, out_features
+        self.weight: Parameter = Parameter.zeros((out_features, in_features))
+        self.bias: Parameter | None = Parameter.zeros((out_features,)) if bias else None
+        bound = 1 / math.sqrt(in_features)
+        for parameter in self.parameters():
+            init.uniform_(parameter, -bound, bound)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self.weight, self.bias)
+
+
+class Embedding(Module):
+    """A learned vector for each id."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int) -> None:
+        self.weight: Parameter = Parameter.zeros((num_embeddings, embedding_dim))
+        init.normal_(self.weight)
+
+    def forward(self, ids: Any) -> Tensor:
+        return functional.embedding(ids, self.weight)
+
+
+class LayerNorm(Module):
+    """Layer normalisation over the last dimension."""
+
+    def __init__(self, width: int, eps: float = 1e-5, bias: bool = True) -> None:
+        self.eps = eps
+        self.weight: Parameter = Parameter.zeros((width,))
+        self.bias: Parameter | None = Parameter.zeros((width,)) if bias else None
+        init.ones_(self.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.layer_norm(x, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(Module):
+    """Layer normalisation without the mean or a bias."""
+
+    def __init__(self, width: int, eps: float = 1e-6) -> None:
+        self.eps = eps
+        self.weight: Parameter = Parameter.zeros((width,))
+        init.ones_(self.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.rms_norm(x, self.weight, self.eps)
+
+
+class Dropout(Module):
+    """Dropout while training, and nothing in `eval` mode."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        if not 0 <= p < 1:
+            raise UserError(f"dropout must be at least 0 and below 1, not {p}")
+        self.p = p
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.dropout(x, self.p, self.training)
+
+
+class Activation(Module):
+    """Any registered op of one input, by name."""
+
+    def __init__(self, name: str) -> None:
+        registry.ops[name]  # a mistyped name fails now, not at the first batch
+        self.name = name
+
+    def forward(self, x: Tensor) -> Tensor:
+        return getattr(ops, self.name)(x)
+
+
+class ReLU(Activation):
+    """`max(x, 0)`."""
+
+    def __init__(self) -> None:
+        super().__init__("relu")
+
+
+class Tanh(Activation):
+    """The hyperbolic tangent."""
+
+    def __init__(self) -> None:
+        super().__init__("tanh")
+
+
+class GELU(Module):
+    """GELU: exact, or with `approximate="tanh"`."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        self.approximate = approximate
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.gelu(x, self.approximate)
+
+
+class FeedForward(Module):
+    """A Transformer's position-wise network. `dropout` is on the hidden values."""
+
+    def __init__(
+        self, width: int, hidden: int, activation: str = "relu", dropout: float = 0.0, bias: bool = True
+    ) -> None:
+        self.up = Linear(width, hidden, bias)
+        self.activation = Activation(activation)
+        self.dropout = Dropout(dropout)
+        self.down = Linear(hidden, width, bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down(self.dropout(self.activation(self.up(x))))

@@ -1,0 +1,182 @@
+"""The module: a named tree of state, with a `forward`."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from glassgrad.backend import Backend, get_backend
+from glassgrad.context import context
+from glassgrad.errors import UserError
+from glassgrad.guards import Watched, same
+from glassgrad.state import Parameter, State
+from glassgrad.trace import set_attribute
+
+_parents: weakref.WeakKeyDictionary[Module, tuple[weakref.ref[Module], str]] = weakref.WeakKeyDictionary()
+
+
+class Module(Watched):
+    """Attributes that are modules, parameters or state are found by themselves, as in PyTorch."""
+
+    forward: Callable[..., Any]
+    training: bool
+    backend: Backend
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)
+        vars(module).update(training=True, backend=get_backend())
+        return module
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, list | tuple) and any(isinstance(item, Module | Parameter) for item in value):
+            raise TypeError(f"what is in the plain list {name!r} would not be trained; use nn.ModuleList")
+        if isinstance(value, Module):
+            _parents.setdefault(value, (weakref.ref(self), name))
+        if name not in vars(self) or not same(vars(self)[name], value):
+            Watched.announce()
+        set_attribute(self, name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "backend"}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if context.trace:
+            context.trace.guards.explore(self)
+        outer = context.module, context.backend
+        context.module, context.backend = self, self.backend
+        try:
+            return self.forward(*args, **kwargs)
+        finally:
+            context.module, context.backend = outer
+
+    @property
+    def path(self) -> str:
+        """Where this module sits in its model, as in `blocks.0.attention`."""
+        reference, name = _parents.get(self, (lambda: None, ""))
+        parent = reference()
+        return "" if parent is None else f"{parent.path}.{name}".lstrip(".")
+
+    def _members(self, prefix: str, seen: set[int]) -> Iterator[tuple[str, Module | State]]:
+        for name, value in vars(self).items():
+            if isinstance(value, Module | State) and id(value) not in seen:
+                seen.add(id(value))
+                yield prefix + name, value
+                if isinstance(value, Module):
+                    yield from value._members(f"{prefix}{name}.", seen)
+
+    def _named(self, kind: type) -> Iterator[tuple[str, Any]]:
+        return ((name, value) for name, value in self._members("", {id(self)}) if isinstance(value, kind))
+
+    def named_modules(self) -> Iterator[tuple[str, Module]]:
+        """This module and all below it."""
+        yield "", self
+        yield from self._named(Module)
+
+    def modules(self) -> Iterator[Module]:
+        """`named_modules` without the names."""
+        return (module for _, module in self.named_modules())
+
+    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        """Every parameter once; a tied one goes by its first name."""
+        return self._named(Parameter)
+
+    def parameters(self) -> Iterator[Parameter]:
+        """`named_parameters` without the names."""
+        return (parameter for _, parameter in self.named_parameters())
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """A copy of every parameter and other piece of state, by name."""
+        return {name: state.numpy() for name, state in self._named(State)}
+
+    def load_state_dict(self, values: Mapping[str, Any], strict: bool = True) -> None:
+        """Take the given values. If any is missing or does not fit, nothing changes."""
+        load_states(dict(self._named(State)), values, strict)
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout on, or off."""
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """Switch dropout off."""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or thaw every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self) -> None:
+        """Forget the parameters' gradients. No memory is written."""
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def __repr__(self) -> str:
+        lines = [
+            f"  {name}: "
+            + (value.describe() if isinstance(value, State) else repr(value).replace("\n", "\n  "))
+            for name, value in vars(self).items()
+            if isinstance(value, Module | State)
+        ]
+        return "\n".join([type(self).__name__, *lines])
+
+
+def load_states(states: Mapping[str, State], values: Mapping[str, Any], strict: bool = True) -> None:
+    """Assign values by name, after checking all the names and shapes."""
+    for problem, names in [("missing", states.keys() - values), ("unexpected", values.keys() - states)]:
+        if strict and names:
+            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+            raise UserError(f"{problem} weights: {', '.join(sorted(names)[:3])}{more}")
+    shared = [name for name in states if name in values]
+    for name in shared:
+        if (found := tuple(values[name].shape)) != states[name].shape:
+            raise UserError(f"{name} has shape {list(found)}, but {list(states[name].shape)} is needed")
+    for name in shared:
+        states[name].assign(np.asarray(values[name]))
+
+
+class ModuleList(Module):
+    """Modules in a row, named by their positions."""
+
+    def __init__(self, modules: Iterable[Module] = ()) -> None:
+        self.length = 0
+        for module in modules:
+            self.append(module)
+
+    def append(self, module: Module) -> None:
+        """Add a module at the end."""
+        setattr(self, str(self.length), module)
+        self.length += 1
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Any]:
+        return (getattr(self, str(place)) for place in range(self.length))
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
+
+    def __setitem__(self, index: int, module: Module) -> None:
+        setattr(self, str(range(self.length)[index]), module)
+
+
+class Sequential(ModuleList):
+    """Modules applied one after another."""
+
+    def __init__(self, *modules: Module) -> None:
+        super().__init__(modules)
+
+    def forward(self, x: Any) -> Any:
+        for module in self:
+            x = module(x)
+        return x

@@ -1,0 +1,31 @@
+"""Gradient clipping, under the name that PyTorch gives it."""
+
+from collections.abc import Iterable, Sequence
+
+from glassgrad import ops
+from glassgrad.creation import stack, tensor
+from glassgrad.state import Parameter
+from glassgrad.tensors import Tensor
+
+
+def total_norm(tensors: Sequence[Tensor]) -> Tensor:
+    """The length of all the elements, taken as one vector."""
+    return stack([ops.sum_of_squares(x) for x in tensors]).sum().sqrt() if tensors else tensor(0.0)
+
+
+def clip_factor(norm: Tensor, max_norm: float) -> Tensor:
+    """What to multiply gradients by so that their norm is at most `max_norm`."""
+    return (max_norm / (norm + 1e-6)).minimum(1.0)
+
+
+def clip_grad_norm_(parameters: Iterable[Parameter], max_norm: float) -> Tensor:
+    """Shrink the gradients to a total norm of `max_norm`, and return the norm that they had.
+
+    `optimizer.step(max_norm=...)` makes the same update without rewriting the gradients.
+    """
+    grads = {parameter: grad for parameter in parameters if (grad := parameter.grad) is not None}
+    norm = total_norm(list(grads.values()))
+    factor = clip_factor(norm, max_norm)
+    for parameter, grad in grads.items():
+        parameter.grad = grad * factor
+    return norm

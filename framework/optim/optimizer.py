@@ -1,0 +1,124 @@
+"""What all optimisers share: groups, clearing gradients, clipping, and keeping NaN out of the weights."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from glassgrad.backend import use_backend
+from glassgrad.context import context, no_grad
+from glassgrad.creation import ones_like
+from glassgrad.errors import UserError
+from glassgrad.guards import Tracked
+from glassgrad.nn.module import load_states
+from glassgrad.nn.utils import clip_factor, total_norm
+from glassgrad.state import Ledger, Parameter, State
+from glassgrad.tensors import Tensor
+from glassgrad.trace import check
+
+
+class Group(dict[str, Any], Tracked):
+    """Parameters and their settings. `group["lr"] = ...` reaches compiled steps without a new trace."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        super().__init__(settings, params=list(dict.fromkeys(settings["params"])))
+        self.lr = State.zeros((), self["params"][0].dtype if self["params"] else np.float32)
+        self["lr"] = settings["lr"]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name == "lr":
+            if not isinstance(value, Tensor) and not value >= 0:
+                raise UserError(f"the learning rate must not be negative, but is {value}")
+            self.lr.assign(value)
+            # What a compiled step assigns is only known on the device.
+            value = None if context.trace else value
+        super().__setitem__(name, value)
+
+    def __getitem__(self, name: str) -> Any:
+        value = self.get(name)
+        if name == "lr" and (context.trace or value is None):
+            return self.lr.read() if context.trace else self.lr.item()
+        if context.trace:
+            context.trace.guards.pin((id(self), name), lambda: self.get(name))
+        return super().__getitem__(name)
+
+
+class Optimizer(Tracked):
+    """The base of optimisers. A subclass names its `moments` and gives the `update` of one parameter."""
+
+    moments: tuple[str, ...] = ()
+
+    def __init__(self, params: Iterable[Any], **defaults: Any) -> None:
+        items = list(params)
+        groups = items if items and isinstance(items[0], Mapping) else [{"params": items}]
+        groups = [{**defaults, **group, "params": list(group["params"])} for group in groups]
+        parameters = [parameter for group in groups for parameter in dict.fromkeys(group["params"])]
+        if not parameters or not all(isinstance(parameter, Parameter) for parameter in parameters):
+            raise UserError("an optimiser needs parameters: a module's, or tensors with requires_grad=True")
+        if len(set(parameters)) < len(parameters):
+            raise UserError("a parameter is in more than one of the optimiser's groups")
+        self._ledger = Ledger(parameters)
+        with use_backend(parameters[0].backend) as self.backend:
+            self.param_groups = [Group(group) for group in groups]
+            self.finite = State(True)
+            self.state = {
+                p: {name: State.zeros(p.shape, p.dtype) for name in self.moments}
+                | {"step": State.zeros((), np.int64)}
+                for p in parameters
+            }
+
+    @property
+    def lr(self) -> Any:
+        """The first group's learning rate. Setting it sets every group's."""
+        return self.param_groups[0]["lr"]
+
+    @lr.setter
+    def lr(self, value: Any) -> None:
+        for group in self.param_groups:
+            group["lr"] = value
+
+    def zero_grad(self) -> None:
+        """Forget all gradients, in constant time."""
+        self._ledger.clear()
+
+    def step(self, max_norm: float | None = None) -> Tensor:
+        """Update the parameters that have gradients, clipped to `max_norm`. Returns the norm before clipping.
+
+        If a gradient is not finite, nothing changes and `FloatingPointError` is raised.
+        """
+        with no_grad(), use_backend(self.backend):
+            grads = {p: grad for p in self.state if (grad := p.grad) is not None}
+            norm = total_norm(list(grads.values()))
+            scale = clip_factor(norm, max_norm) if max_norm else ones_like(norm)
+            # The flag stays down until the host has seen it, so a device may run steps ahead.
+            self.finite.assign(self.finite & norm.isfinite())
+            for group in self.param_groups:
+                for parameter in group["params"]:
+                    if parameter in grads:
+                        self.update(parameter, grads[parameter], scale, group)
+            check(self.finite, self._not_finite)
+        return norm
+
+    def update(self, parameter: Parameter, grad: Tensor, scale: Tensor, group: Group) -> None:
+        """Assign one parameter and its moments from `grad * scale`, but only where `self.finite`."""
+        raise NotImplementedError
+
+    def _not_finite(self) -> FloatingPointError:
+        self.finite.assign(True)
+        return FloatingPointError("a gradient is NaN or infinite; the weights were left as they were")
+
+    def _named_states(self) -> dict[str, State]:
+        return {
+            f"{place}.{name}": state
+            for place, (parameter, states) in enumerate(self.state.items())
+            for name, state in states.items()
+            if parameter.requires_grad
+        }
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """A copy of the moments and step counts. Settings, such as the learning rate, are the caller's."""
+        return {name: state.numpy() for name, state in self._named_states().items()}
+
+    def load_state_dict(self, values: Mapping[str, np.ndarray]) -> None:
+        """Continue from a `state_dict`."""
+        load_states(self._named_states(), values)

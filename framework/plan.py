@@ -1,0 +1,94 @@
+"""The plan: a recorded queue, rewritten by passes until a backend can replay it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from glassgrad.action import Action
+from glassgrad.backend import Array, Replay
+from glassgrad.errors import TraceError, UserError
+from glassgrad.passes import PASSES
+from glassgrad.passes.layout import Layout, contiguous
+from glassgrad.state import State
+from glassgrad.tensors import Tensor
+
+if TYPE_CHECKING:
+    from glassgrad.passes.memory import Place
+    from glassgrad.trace import Trace
+
+
+class Plan:
+    """Actions that turn inputs and old state into outputs and new state. `print` one to read it."""
+
+    def __init__(self, trace: Trace, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        self.backend = trace.backend
+        self.actions = trace.actions
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        self.reads, self.writes = dict(trace.reads), dict(trace.writes)
+        self.passed_states = [number for number, x in enumerate(inputs) if isinstance(x, State)]
+        self.layouts: dict[Tensor, Layout] = {}  # of views; any other tensor fills a buffer of its own
+        self.places: dict[Tensor, Place] = {}  # of buffers
+        self.arena_bytes = 0
+        self.passes: list[str] = []
+        self._replay: Replay | None = None
+
+    def optimise(self, without: Collection[str] = ()) -> Plan:
+        """Run the backend's passes, in order."""
+        if unknown := set(without) - PASSES.keys():
+            raise UserError(f"no pass is named {unknown.pop()!r}; the passes are {', '.join(PASSES)}")
+        for name in self.backend.passes:
+            if name not in without:
+                PASSES[name](self)
+                self.passes.append(name)
+        return self
+
+    def layout(self, tensor: Tensor) -> Layout:
+        """Which buffer holds a tensor's elements, and where in it."""
+        return self.layouts.get(tensor) or Layout(tensor, 0, contiguous(tensor.shape))
+
+    def buffer(self, tensor: Tensor) -> Tensor:
+        """The tensor whose memory this one is a view of, or itself."""
+        return self.layouts[tensor].buffer if tensor in self.layouts else tensor
+
+    @property
+    def results(self) -> list[Tensor]:
+        """Everything that outlives a replay."""
+        return [*self.writes.values(), *self.outputs]
+
+    @property
+    def state_bytes(self) -> int:
+        """The size of all the state that the plan reads or writes."""
+        return sum(state.numel() * state.dtype.itemsize for state in self.reads | self.writes)
+
+    def run(self, arrays: Sequence[Array | State]) -> list[Tensor]:
+        """Replay. Kernels are bound, and memory is taken, the first time."""
+        if self._replay is None:
+            self._replay = self.backend.bind(self)
+        for state in self.writes:
+            state.release()
+        passed = [arrays[number] for number in self.passed_states]
+        if len(set(passed)) < len(passed) or any(x in self.reads or x in self.writes for x in passed):
+            raise TraceError("a compiled function reaches one piece of state under two names")
+        for state in passed:
+            state.release()
+        return [Tensor(x.shape, x.dtype, self.backend, y) for x, y in zip(self.outputs, self._replay(arrays))]
+
+    def __str__(self) -> str:
+        names = {x: f"input{place}" for place, x in enumerate(self.inputs)}
+        names |= {x: f"state{place}" for place, x in enumerate(self.reads.values())}
+
+        def listed(tensors: Iterable[Tensor]) -> str:
+            return ", ".join(
+                f"{x.item():.4g}"
+                if x.array is not None and not x.shape
+                else names.setdefault(self.buffer(x), f"t{len(names)}") + "'" * (x in self.layouts)
+                for x in tensors
+            )
+
+        def line(action: Action) -> str:
+            call = f"{listed(action.outputs)} = {action.op}({listed(action.inputs)})"
+            module = action.origin.module.path if action.origin.module else ""
+            return f"{call:<70} # {action.outputs[0].describe()} {module} {action.origin}"
+
+        return "\n".join([*map(line, self.actions), f"return {listed(self.outputs)}"])

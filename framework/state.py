@@ -1,0 +1,197 @@
+"""State: the only thing that changes. Parameters, gradients, moments and caches are all this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from glassgrad import ops
+from glassgrad.backend import Array, get_backend
+from glassgrad.context import context, no_grad, origin
+from glassgrad.creation import host_array, promoted
+from glassgrad.errors import ShapeError, TraceError, UserError
+from glassgrad.guards import Watched
+from glassgrad.tensors import Shape, Tensor
+from glassgrad.trace import get_attribute, set_attribute
+
+
+class State(Tensor):
+    """A tensor that can be given a new value. What was computed from the old value does not change."""
+
+    def __init__(self, data: Any, dtype: Any = None) -> None:
+        backend = data.backend if isinstance(data, Tensor) else get_backend()
+        values = host_array(data, dtype, backend)
+        super().__init__(values.shape, values.dtype, backend)
+        self.borrowers: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+        self._initial: Callable[[], np.ndarray] | None = None
+        self._storage: Array = None
+        self._created_in = context.trace
+        if any(values.strides) or not values.size or not values.ndim:
+            self._storage = backend.upload(values)
+        else:  # one number, repeated
+            fill = values.flat[0]
+            self._initial = lambda: np.broadcast_to(fill, self.shape)
+
+    @classmethod
+    def zeros(cls, shape: Shape, dtype: Any = np.float32) -> Any:
+        """State that takes no memory until it is first used."""
+        return cls(np.broadcast_to(np.zeros((), dtype), shape))
+
+    def initialise(self, rule: Callable[[], np.ndarray]) -> None:
+        """Take the values of `rule()`. If still unused, it is only called when they are needed."""
+        if self._storage is None:
+            self._initial = rule
+        else:
+            self.assign(rule())
+
+    def storage(self) -> Array:
+        """The backend's array, which keeps its address for life."""
+        if self._storage is None:
+            assert self._initial is not None
+            self._storage = self.backend.upload(np.asarray(self._initial(), self.dtype))
+        return self._storage
+
+    def read(self) -> Tensor:
+        if not (trace := context.trace):
+            return self._as_leaf(Tensor(self.shape, self.dtype, self.backend, self.storage(), self))
+        if self.backend.name != trace.backend.name:
+            raise UserError(f"{origin()} uses state of backend {self.backend.name} on {trace.backend.name}")
+        if self._created_in is trace:
+            raise TraceError(f"{origin()} uses state made inside a compiled function; make it outside")
+        if self in trace.writes:
+            return trace.writes[self]
+        if self not in trace.reads:
+            trace.reads[self] = self._as_leaf(trace.placeholder(self.shape, self.dtype))
+        return trace.reads[self]
+
+    def _as_leaf(self, value: Tensor) -> Tensor:
+        value.source, value.requires_grad = self, self.requires_grad
+        return value
+
+    def assign(self, value: Any) -> None:
+        """Take a new value, broadcast to this shape. No gradient flows through an assignment."""
+        if isinstance(value, np.ndarray | int | float) and not context.trace:
+            self._load(np.asarray(value))
+            return
+        with no_grad():
+            value = promoted([self.read() if not isinstance(value, Tensor) else value, value])[1]
+            self._accept(value.shape, value.dtype)
+            value = value.to(self.dtype).expand(self.shape)
+            if context.trace:
+                context.trace.writes[self] = self._as_leaf(ops.alias(value))
+                return
+        self.release()
+        self._storage = self.backend.write(self.storage(), value.array)
+
+    def _load(self, values: np.ndarray) -> None:
+        self._accept(values.shape, values.dtype)
+        values = values.astype(self.dtype, copy=False)
+        if self._storage is None:
+            self._storage = self.backend.upload(np.broadcast_to(values, self.shape))
+        else:
+            self.release()
+            self._storage = self.backend.write(self._storage, self.backend.stage(values))
+
+    def _accept(self, shape: Shape, dtype: np.dtype) -> None:
+        fits = len(shape) <= self.ndim and all(a in (1, b) for a, b in zip(shape[::-1], self.shape[::-1]))
+        if not fits or (dtype.kind == "f" and self.dtype.kind != "f"):
+            raise ShapeError(f"assign at {origin()}: {dtype}{list(shape)} does not fit {self.describe()}")
+
+    def release(self) -> None:
+        """Before a write in place, give a copy to each living tensor that still shares this memory."""
+        if self.borrowers:
+            for borrower in list(self.borrowers.values()):
+                borrower.array = self.backend.upload(self.backend.download(borrower.array))
+            self.borrowers.clear()
+
+    def __isub__(self, other: Any) -> State:
+        return self._update(self - other)
+
+    def __iadd__(self, other: Any) -> State:
+        return self._update(self + other)
+
+    def __imul__(self, other: Any) -> State:
+        return self._update(self * other)
+
+    def __itruediv__(self, other: Any) -> State:
+        return self._update(self / other)
+
+    def _update(self, value: Tensor) -> State:
+        if self.requires_grad and context.grad_enabled:
+            raise RuntimeError(f"{origin()} changes a parameter in place; do that under gg.no_grad()")
+        self.assign(value)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.numpy(),), {"requires_grad": self.requires_grad}
+
+
+class Ledger:
+    """Which parameters of a set have a gradient, a bit for each. Clearing it is all that `zero_grad` does.
+
+    A gradient's memory is never wiped: while its bit is clear, the next backward overwrites it.
+    """
+
+    def __init__(self, parameters: Iterable[Parameter]) -> None:
+        self.written = 0
+        for place, parameter in enumerate(parameters):
+            self.written |= parameter.has_grad << place
+            parameter.join(self, 1 << place)
+
+    def clear(self) -> None:
+        """Forget every gradient."""
+        set_attribute(self, "written", 0)
+
+
+class Parameter(State, Watched):
+    """State that is learned: backward leaves its gradient in `.grad`."""
+
+    def __init__(self, data: Any, dtype: Any = None, requires_grad: bool = True) -> None:
+        super().__init__(data, dtype)
+        if requires_grad and self.dtype.kind != "f":
+            raise ShapeError(f"Parameter({self.describe()}) at {origin()}: only floats have gradients")
+        self.requires_grad = requires_grad
+        self._grad = State(np.broadcast_to(np.zeros((), self.dtype), self.shape))
+        self._grad.backend = self.backend
+        self._own = Ledger([])
+        self._entries = [(self._own, 1)]
+
+    def join(self, ledger: Ledger, bit: int) -> None:
+        """Be accounted for in an optimiser's ledger."""
+        self._entries = [entry for entry in self._entries if entry[0] is not self._own] + [(ledger, bit)]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("requires_grad", "_entries"):
+            Watched.announce()
+        super().__setattr__(name, value)
+
+    def read(self) -> Tensor:
+        if context.trace:
+            context.trace.guards.watch(self, "requires_grad", "_entries")
+        return super().read()
+
+    def requires_grad_(self, requires_grad: bool = True) -> Parameter:
+        """Freeze or thaw."""
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def has_grad(self) -> bool:
+        """Whether a backward has reached this parameter since gradients were last cleared."""
+        return all(get_attribute(ledger, "written") & bit for ledger, bit in self._entries)
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The gradient so far, or `None`."""
+        return self._grad.read() if self.has_grad else None
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        if value is not None:
+            self._grad.assign(value)
+        for ledger, bit in self._entries:
+            written = get_attribute(ledger, "written")
+            set_attribute(ledger, "written", written & ~bit if value is None else written | bit)

@@ -1,0 +1,33 @@
+"""Take the arrays out of nested tuples, lists, dicts and dataclasses, and put others back."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+_LEAF = ("leaf",)
+
+
+def flatten(value: Any, is_leaf: Callable[[Any], bool], leaves: list[Any]) -> Hashable:
+    """Append the leaves to `leaves`, and describe all the rest."""
+    if is_leaf(value):
+        leaves.append(value)
+        return _LEAF
+    kind = type(value)
+    if isinstance(value, tuple | list):
+        return kind, None, tuple([flatten(item, is_leaf, leaves) for item in value])
+    if dataclasses.is_dataclass(kind):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return kind, tuple(value), tuple([flatten(item, is_leaf, leaves) for item in value.values()])
+    return kind, value  # with its type, since 1 == 1.0 == True
+
+
+def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
+    """Rebuild what `flatten` described, around new leaves."""
+    if len(structure) < 3:
+        return next(leaves) if structure is _LEAF else structure[1]
+    kind, names, children = structure
+    items = [unflatten(child, leaves) for child in children]
+    if names is None:
+        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    return kind(zip(names, items)) if issubclass(kind, dict) else kind(**dict(zip(names, items)))
