@@ -1,0 +1,1 @@
+"""The built-in models, with the blocks, tokenizers and decoding that they share."""

@@ -1,0 +1,84 @@
+"""Beam search over a batch of sentences. A beam of one is greedy search."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glassgrad.plugins.models.decoding import Choice
+
+
+class Hypothesis(NamedTuple):
+    """Tokens without the end token, their score, and whether they ended before the limit."""
+
+    score: float
+    ids: list[int]
+    ended: bool
+
+
+class BeamSearch:
+    """Keeps `beam` open hypotheses for each sentence, in rows `sentence * beam` onwards.
+
+    A hypothesis scores its log-probability over `length ** length_penalty`, the end token counted.
+    Each sentence has its own limit and stops by its own scores, so its batch cannot change its result.
+    """
+
+    def __init__(self, limits: np.ndarray, beam: int, length_penalty: float, end_id: int) -> None:
+        self.limits, self.beam = limits, beam
+        self.length_penalty, self.end_id = length_penalty, end_id
+        self.best = [Hypothesis(-np.inf, [], False) for _ in limits]
+        self.ended = np.zeros(len(limits), int)
+        self.searching = self.limits > 0
+        self.ids = np.zeros((len(limits) * beam, 0), np.int32)
+        self.totals = np.full((len(limits), beam), -np.inf)
+        self.totals[:, 0] = 0  # the rows start out alike, so only one of them counts
+
+    def choose(self, scores: np.ndarray) -> Choice | None:
+        """Extend the hypotheses, given log-probabilities [sentences * beam, vocabulary]."""
+        totals, tokens, parents = self._candidates(scores)
+        length = self.ids.shape[1] + 1
+        scale = float(length) ** -self.length_penalty
+
+        ends = tokens == self.end_id
+        closing = (ends & np.isfinite(totals))[:, : self.beam] & self.searching[:, None]
+        for sentence, rank in zip(*np.nonzero(closing)):
+            self._offer(sentence, totals[sentence, rank] * scale, self.ids[parents[sentence, rank]], True)
+        self.ended += closing.sum(1)
+
+        kept = np.argsort(ends, axis=1, kind="stable")[:, : self.beam]
+        self.totals, tokens, parents = (np.take_along_axis(x, kept, 1) for x in (totals, tokens, parents))
+        self.ids = np.column_stack([self.ids[parents.ravel()], tokens.ravel()])
+
+        leading = self.totals[:, 0] * scale
+        for sentence in np.flatnonzero(self.searching & (self.limits == length)):
+            self._offer(sentence, leading[sentence], self.ids[sentence * self.beam], False)
+        settled = (self.ended >= self.beam) & (leading <= [best.score for best in self.best])
+        self.searching &= ~settled & (length < self.limits)
+        if not self.searching.any():
+            return None
+        return Choice(tokens.ravel(), parents.ravel() if self.beam > 1 else None)
+
+    def _candidates(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each sentence's extensions, best first: their totals, new tokens and parent rows."""
+        each = min(self.beam + 1, scores.shape[1])  # enough to fill the beam if one is the end token
+        values, tokens = largest(scores, each)
+        totals = (self.totals.reshape(-1, 1) + values).reshape(len(self.limits), -1)
+        order = np.argsort(-totals, axis=1, kind="stable")
+        parents = order // each + self.beam * np.arange(len(self.limits))[:, None]
+        tokens = np.take_along_axis(tokens.reshape(totals.shape), order, 1)
+        return np.take_along_axis(totals, order, 1), tokens, parents.astype(np.int32)
+
+    def _offer(self, sentence: int, score: float, ids: np.ndarray, ended: bool) -> None:
+        if score > self.best[sentence].score:
+            self.best[sentence] = Hypothesis(float(score), ids.tolist(), ended)
+
+
+def largest(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `count` largest values of each row and their columns, by repeated argmax, which vectorises."""
+    scores, rows = scores.copy(), np.arange(len(scores))
+    values = np.empty((len(scores), count))
+    columns = np.empty((len(scores), count), np.int32)
+    for rank in range(count):
+        columns[:, rank] = best = scores.argmax(1)
+        values[:, rank] = scores[rows, best]
+        scores[rows, best] = -np.inf
+    return values, columns

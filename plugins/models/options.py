@@ -1,0 +1,39 @@
+"""Checks on the values in a model's config and in the arguments of its methods."""
+
+from numbers import Integral, Real
+
+from glassgrad import UserError, registry
+
+
+def check_count(least: int = 1, **values: object) -> None:
+    """Refuse any value that is not a whole number of at least `least`."""
+    for name, value in values.items():
+        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+            raise UserError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def check_share(**values: object) -> None:
+    """Refuse any value outside [0, 1)."""
+    for name, value in values.items():
+        if not isinstance(value, Real) or not 0 <= float(value) < 1:
+            raise UserError(f"{name} must be at least 0 and below 1, not {value!r}")
+
+
+def check_positive(**values: object) -> None:
+    """Refuse any value that is not a finite number above zero."""
+    for name, value in values.items():
+        if not isinstance(value, Real) or not 0 < float(value) < float("inf"):
+            raise UserError(f"{name} must be a number above 0, not {value!r}")
+
+
+def check_choice(*choices: object, **values: object) -> None:
+    """Refuse any value that is not one of `choices`."""
+    for name, value in values.items():
+        if value not in choices:
+            raise UserError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+
+
+def check_activation(name: object) -> None:
+    """Refuse a name that no op has."""
+    if name not in registry.ops:
+        raise UserError(f"activation must name an op, such as relu, gelu, gelu_tanh or silu, not {name!r}")
