@@ -1,0 +1,1 @@
+"""Data, the training loop, the tasks, tracking and the command line."""

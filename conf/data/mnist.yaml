@@ -1,0 +1,5 @@
+defaults:
+  - digits
+  - _self_
+
+dataset: mnist

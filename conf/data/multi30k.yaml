@@ -1,0 +1,6 @@
+defaults:
+  - pairs
+  - _self_
+
+dataset: multi30k
+language: fr           # or de

@@ -1,0 +1,5 @@
+defaults:
+  - pairs
+  - _self_
+
+dataset: tatoeba

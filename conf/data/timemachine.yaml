@@ -1,0 +1,5 @@
+defaults:
+  - text
+  - _self_
+
+dataset: timemachine

@@ -1,0 +1,74 @@
+"""Which examples each step trains on: a pure function of the seed and the step."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from glassgrad.experiments.settings import BatchSettings, TrainSettings
+
+Batch = Any  # a model's own NamedTuple of arrays, whose `weight` is 1 for a target and 0 for filler
+
+
+class Examples(ABC):
+    """One split of the data, as a model's batches."""
+
+    sizes: np.ndarray  # the number of targets in each example
+
+    @abstractmethod
+    def batch(self, indices: np.ndarray, shift: int = 0) -> Batch:
+        """The chosen examples. `shift` is a random number for each epoch, by which windows of text move."""
+
+
+def cut(order: np.ndarray, sizes: np.ndarray, batching: BatchSettings, scale: int = 1) -> np.ndarray:
+    """The bounds that cut `order` into batches of `scale` times the configured size.
+
+    Batches by token count are as equal as the examples allow, so they fall in very few shapes,
+    and their number does not depend on the order. Packing makes sorting by length needless.
+    """
+    if batching.batch_size:
+        return np.append(np.arange(0, len(order), batching.batch_size * scale), len(order))
+    assert batching.batch_tokens
+    ends = np.cumsum(sizes[order], dtype=np.int64)
+    count = min(len(order), math.ceil(ends[-1] / (batching.batch_tokens * scale)))
+    places = np.arange(count + 1)
+    bounds = np.searchsorted(ends, ends[-1] * places // count, side="right")
+    # An example longer than a batch would leave the next batch empty: give each at least one.
+    return np.minimum(np.maximum.accumulate(bounds - places), len(order) - count) + places
+
+
+def in_order(sizes: np.ndarray, batching: BatchSettings) -> list[np.ndarray]:
+    """The indices of each batch of an evaluation, up to `eval_batches` of them."""
+    order = np.arange(len(sizes))
+    return np.split(order, cut(order, sizes, batching)[1:-1])[: batching.eval_batches]
+
+
+class Batches:
+    """The training batches. Each epoch visits every example once, in its own order."""
+
+    def __init__(self, examples: Examples, train: TrainSettings, seed: int) -> None:
+        self.examples, self.train, self.seed = examples, train, seed
+        self._shuffle(epoch=0)
+        self.steps_per_epoch = len(self._bounds) - 1
+
+    def _shuffle(self, epoch: int) -> None:
+        random, sizes = np.random.default_rng([self.seed, epoch]), self.examples.sizes
+        self._epoch = epoch
+        self._order = random.permutation(len(sizes))
+        self._shift = int(random.integers(2**31))
+        self._bounds = cut(self._order, sizes, self.train, scale=self.train.accumulate)
+
+    def indices(self, step: int) -> np.ndarray:
+        """The examples of a step, which counts from 0."""
+        epoch, place = divmod(step, self.steps_per_epoch)
+        if epoch != self._epoch:
+            self._shuffle(epoch)
+        return self._order[self._bounds[place] : self._bounds[place + 1]]
+
+    def __getitem__(self, step: int) -> list[Batch]:
+        """The step's examples, in `train.accumulate` parts."""
+        indices = self.indices(step)
+        parts = min(self.train.accumulate, len(indices))
+        shares = np.array_split(indices, parts) if parts > 1 else [indices]
+        return [self.examples.batch(share, self._shift) for share in shares]

@@ -1,0 +1,31 @@
+"""Write a model for use elsewhere, with no training state."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from glassgrad import UserError
+from glassgrad.experiments.commands import flags
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the flags."""
+    flags.add_model(parser)
+    parser.add_argument("out", metavar="OUT", type=Path, help="a new or empty folder")
+    parser.add_argument(
+        "--format",
+        choices=("glassgrad", "hf"),
+        default="glassgrad",
+        help="hf: a GPT-2 folder that transformers loads, with any LoRA merged",
+    )
+
+
+def run(arguments: Namespace) -> None:
+    """Export, never over anything that exists."""
+    out = arguments.out
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} is taken: give a new or empty folder")
+    if arguments.format == "hf":
+        flags.load_model(arguments, "export_hf").export_hf(out)
+    else:
+        flags.load_model(arguments, "save").save(out)
+    print(out)

@@ -1,0 +1,50 @@
+"""Flags that several commands share."""
+
+import io
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import Any
+
+import glassgrad as gg
+from glassgrad import UserError
+
+
+def add_model(parser: ArgumentParser) -> None:
+    """MODEL and --backend."""
+    parser.add_argument("model", metavar="MODEL", help="a run, a checkpoint, a Hugging Face folder or name")
+    parser.add_argument("--backend", default="cpu", help="cpu (the default) or numpy")
+
+
+def add_json(parser: ArgumentParser) -> None:
+    """--json."""
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_encoding(parser: ArgumentParser) -> None:
+    """--encoding."""
+    parser.add_argument("--encoding", default="utf-8", help="of the input (default: utf-8)")
+
+
+def load_model(arguments: Namespace, job: str) -> Any:
+    """The model that the flags name, if it has the method `job`."""
+    model = gg.load(arguments.model, backend=arguments.backend)
+    if not hasattr(model, job):
+        raise UserError(
+            f"{arguments.model} is a {type(model).__name__}, which cannot {job.replace('_', ' to ')}"
+        )
+    return model
+
+
+def input_lines(file: str | None, encoding: str) -> Iterator[str]:
+    """The lines of a file, or of stdin, without their ends."""
+    if file is not None:
+        from glassgrad.experiments.data import read_lines
+
+        yield from read_lines(file, encoding)
+        return
+    try:
+        lines = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig" if encoding == "utf-8" else encoding)
+        yield from (line.removesuffix("\n") for line in lines)
+    except (UnicodeError, LookupError):
+        raise UserError(f"the input is not {encoding} text: name its encoding with --encoding") from None

@@ -1,0 +1,82 @@
+"""One training step: forward, backward, clip and update, as compiled plans."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+import glassgrad as gg
+from glassgrad.experiments.batching import Batch
+from glassgrad.experiments.settings import OptimSettings
+from glassgrad.experiments.tasks.base import Model
+
+
+class Outcome(NamedTuple):
+    """What a step gave. Its tensors stay on the backend until someone reads them."""
+
+    shares: list[gg.Tensor]  # of the step's mean loss, one for each part
+    targets: int
+    grad_norm: gg.Tensor
+
+    def loss(self) -> float:
+        """The mean over the step's targets."""
+        return sum(share.item() for share in self.shares)
+
+
+def make_optimiser(model: Model, optim: OptimSettings) -> gg.optim.Optimizer:
+    """The optimiser of the model's trainable parameters. Biases and gains do not decay."""
+    trainable = [p for p in model.parameters() if p.requires_grad]
+    groups = [
+        {"params": [p for p in trainable if p.ndim > 1], "weight_decay": optim.weight_decay},
+        {"params": [p for p in trainable if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    groups = [group for group in groups if group["params"]]
+    if optim.name == "sgd":
+        return gg.optim.SGD(groups, lr=optim.lr, momentum=optim.momentum)
+    kind = gg.optim.AdamW if optim.name == "adamw" else gg.optim.Adam
+    return kind(groups, lr=optim.lr, betas=optim.betas, eps=optim.eps)
+
+
+def make_schedule(optim: OptimSettings) -> Callable[[float], float]:
+    """The learning rate as a function of the share of the run that is done."""
+    ticks = 10**6  # a run by minutes has no count of steps, so every run is this long to its schedule
+    if optim.schedule == "cosine":
+        rate = gg.optim.schedules.cosine(optim.lr, ticks, optim.warmup * ticks, optim.floor * optim.lr)
+    else:
+        rate = gg.optim.schedules.warmup(optim.lr, optim.warmup * ticks)
+    return lambda done: rate(done * ticks)
+
+
+class Learner:
+    """A model with its optimiser."""
+
+    def __init__(self, model: Model, optim: OptimSettings, clip: float | None) -> None:
+        self.model = model
+        self.optimiser = optimiser = make_optimiser(model, optim)
+
+        def learn(batch: Batch, targets: gg.Tensor, update: bool) -> tuple[gg.Tensor, gg.Tensor | None]:
+            # Each part is divided by the targets of the whole step, so the parts add up to one large
+            # batch however unequal they are.
+            share = model.loss(batch, reduction="sum") / targets
+            share.backward()
+            if not update:
+                return share.detach(), None
+            grad_norm = optimiser.step(max_norm=clip)
+            optimiser.zero_grad()
+            return share.detach(), grad_norm
+
+        self._learn = gg.compile(learn)
+
+    def step(self, parts: list[Batch], lr: float) -> Outcome:
+        """Learn from one batch that comes in parts. Raises FloatingPointError on a non-finite gradient."""
+        self.optimiser.lr = lr
+        targets = sum(np.count_nonzero(part.weight) for part in parts)
+        divisor = np.array(targets, np.float32)
+        results = [self._learn(part, divisor, place == len(parts)) for place, part in enumerate(parts, 1)]
+        return Outcome([share for share, _ in results], int(targets), results[-1][1])
+
+    def planned_memory(self) -> str:
+        """The bytes that the plans so far need, in words."""
+        arena = max(plan.arena_bytes for plan in self._learn.plans)
+        state = max(plan.state_bytes for plan in self._learn.plans)
+        return f"{state / 1e6:,.1f} MB of weights, gradients and moments; an arena of {arena / 1e6:,.1f} MB"

@@ -1,0 +1,125 @@
+"""A run from end to end: set it up or pick it up, train, and report."""
+
+import contextlib
+import inspect
+import os
+import statistics
+import time
+from dataclasses import asdict
+from typing import Any
+
+import glassgrad as gg
+from glassgrad import UserError
+from glassgrad.experiments.console import describe, log
+from glassgrad.experiments.run_folder import RunFolder
+from glassgrad.experiments.settings import Settings
+from glassgrad.experiments.tasks import task_for
+from glassgrad.experiments.tasks.base import Model, Splits, Task
+from glassgrad.experiments.tracking.tracker import Tracker
+from glassgrad.experiments.training import Training
+
+
+def start_run(settings: Settings) -> dict[str, Any]:
+    """Train a new model in a new run folder, and return what its result.json holds."""
+    if settings.run_dir:
+        RunFolder(settings.run_dir).check_free()
+    with Tracker(settings.tracking == "mlflow") as tracker, backend_of(settings):
+        task, model, splits = set_up(settings)
+        folder = RunFolder(settings.run_dir) if settings.run_dir else RunFolder.fresh(settings.name)
+        with folder.locked():
+            folder.claim(asdict(settings), splits.digest)
+            tracker.follow(folder)
+            return complete(Training(settings, task, model, splits, folder))
+
+
+def resume_run(folder: RunFolder, settings: Settings) -> dict[str, Any]:
+    """Go on from the run's `last/`, or from the start if it never saved one."""
+    with folder.locked(), Tracker(settings.tracking == "mlflow") as tracker, backend_of(settings):
+        saved = folder.is_saved()
+        task, model, splits = set_up_again(folder, settings, gg.load(folder.last) if saved else None)
+        training = Training(settings, task, model, splits, folder)
+        if saved:
+            training.restore(gg.checkpoint.read_state(folder.last))
+        step = training.history.step
+        if training.steps < step:
+            raise UserError(f"{folder.name} is at step {step} already, so it cannot end at {training.steps}")
+        log.info("Resuming at step %d.", step)
+        folder.write_config(asdict(settings))
+        folder.rewind(step)
+        tracker.follow(folder)
+        return complete(training)
+
+
+def backend_of(settings: Settings) -> contextlib.AbstractContextManager[gg.Backend]:
+    """Use the backend that the `backend` keys describe."""
+    options = dict(settings.backend)
+    name = options.pop("name")
+    if unknown := options.keys() - inspect.signature(gg.registry.backends[name]).parameters.keys():
+        raise UserError(f"there is no key 'backend.{unknown.pop()}' for the backend {name}")
+    return gg.use_backend(name, **options)
+
+
+def set_up(settings: Settings, model: Model | None = None) -> tuple[Task, Model, Splits]:
+    """Read the data, for `model` or for a new one."""
+    # A null leaves a key to the model's own default, or to the pretrained model's value.
+    options = {key: value for key, value in settings.model.items() if value is not None}
+    model_class = gg.registry.models[options.pop("name")]
+    task = task_for(model_class)(settings.data)
+    gg.manual_seed(settings.seed)
+    model, splits = task.start(model_class, options) if model is None else (model, task.splits(model))
+    for note in splits.notes:
+        log.info("Data: %s.", note)
+    return task, model, splits
+
+
+def set_up_again(folder: RunFolder, settings: Settings, model: Model | None) -> tuple[Task, Model, Splits]:
+    """Read the data that a run had, from wherever we are now, and refuse it if it has changed."""
+    origin = folder.read_origin()
+    with contextlib.chdir(origin["launched_in"] if os.path.isdir(origin["launched_in"]) else "."):
+        task, model, splits = set_up(settings, model)
+    if splits.digest != origin["data_digest"]:
+        raise UserError(f"the data has changed since {folder.name} began: restore it, or start a new run")
+    return task, model, splits
+
+
+def complete(training: Training) -> dict[str, Any]:
+    """Train to the end, score `best/`, write result.json, and show what the model can do."""
+    settings, task, splits, folder = training.settings, training.task, training.splits, training.folder
+    parameters = list(training.model.parameters())
+    log.info(
+        "Training %s parameters of %s on %s %s, %s steps an epoch, in %s",
+        f"{sum(p.numel() for p in parameters if p.requires_grad):,}",
+        settings.model["name"],
+        f"{splits.train.sizes.sum():,}",
+        task.unit,
+        f"{training.batches.steps_per_epoch:,}",
+        folder.name,
+    )
+    training.run()
+
+    history, began = training.history, time.monotonic()
+    best, scored = gg.load(folder.best), splits.test or splits.validation
+    scores = task.score(best, scored, settings.train, settings.score)
+    task.draw(best, scored, settings.train, folder.path)
+    samples = task.samples(best, splits, settings.sample)
+    folder.samples.rewind(history.step - 1)
+    for sample in samples:
+        folder.samples.append({"step": history.step, **sample})
+    result = {
+        "steps": history.step,
+        "seconds": history.seconds + time.monotonic() - began,
+        "step_ms": statistics.median(history.step_ms),
+        "train_loss": history.mean_loss(training.batches.steps_per_epoch),
+        "val_loss": history.val_loss,
+        "best_step": history.best_step,
+        "best_val_loss": history.best_val_loss,
+        **scores,
+        **({"scored_on": "test" if splits.test else "validation"} if scores else {}),
+    }
+    folder.write_result(result)
+
+    commands = [task.invitation(folder.name, samples[0]), folder.command("evaluate")]
+    commands += ["glassgrad ui"] * (settings.tracking == "mlflow")
+    print("", *map(task.show, samples), "", *describe(result), "", "Try next:", sep="\n")
+    print(*(f"  {command}" for command in commands), sep="\n", flush=True)
+    return result

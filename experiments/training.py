@@ -1,0 +1,225 @@
+"""The training loop, the same for every task."""
+
+import contextlib
+import math
+import textwrap
+import time
+from typing import Any
+
+import numpy as np
+
+import glassgrad as gg
+from glassgrad.experiments.batching import Batches
+from glassgrad.experiments.console import log
+from glassgrad.experiments.evaluation import mean_loss
+from glassgrad.experiments.history import Arrays, History, Snapshots
+from glassgrad.experiments.interrupts import Interrupted, StopRequest
+from glassgrad.experiments.learner import Learner, Outcome, make_schedule
+from glassgrad.experiments.progress import Progress
+from glassgrad.experiments.run_folder import RunFolder
+from glassgrad.experiments.settings import Settings
+from glassgrad.experiments.tasks.base import Model, Splits, Task
+
+SECONDS_BETWEEN_READS = 0.5
+
+
+class Training:
+    """One run's way from its first step, or from its `last/`, to its end."""
+
+    def __init__(
+        self, settings: Settings, task: Task, model: Model, splits: Splits, folder: RunFolder
+    ) -> None:
+        self.settings, self.task, self.model, self.splits, self.folder = settings, task, model, splits, folder
+        self.train = train = settings.train
+        self.batches = Batches(splits.train, train, settings.seed)
+        self.learner = Learner(model.train(), settings.optim, train.clip)
+        self.schedule = make_schedule(settings.optim)
+        self.history, self.snapshots = History(), Snapshots(train.average)
+
+        epoch = self.batches.steps_per_epoch
+        self.steps = min(
+            train.steps or math.inf, math.ceil(train.epochs * epoch) if train.epochs else math.inf
+        )
+        self.seconds = 60 * (train.minutes or math.inf)
+        self.eval_every = epoch if train.eval_every is None else train.eval_every
+        self.unread: list[Outcome] = []
+        self.lr = self.grad_norm = self.speed = self.read_at = 0.0
+        self.progress = Progress(task.unit)
+
+    def run(self) -> None:
+        """Train to the end. However that comes, short of a crash, `last/` holds the run."""
+        history, train = self.history, self.train
+        first, saved_at = history.step + 1, history.seconds
+        with StopRequest() as stop, contextlib.closing(self.progress):
+            while not self.finished():
+                if stop.signal:
+                    self.save()
+                    log.info("Saved at step %d. To go on: %s", history.step, self.folder.command("resume"))
+                    raise Interrupted(stop.signal)
+                if history.seconds - saved_at > 60 * train.save_minutes:
+                    self.save()
+                    saved_at = history.seconds
+
+                self.step()
+
+                if history.step == first:
+                    log.info("Planned memory: %s.", self.learner.planned_memory())
+                    started = time.monotonic() - history.seconds  # compiling stays off the clock
+                history.seconds = time.monotonic() - started
+                if history.step % train.log_every == 0 or self.finished():
+                    self.record()
+                elif history.seconds - self.read_at > SECONDS_BETWEEN_READS:
+                    self.read()
+                if self.eval_every and history.step % self.eval_every == 0 and not self.finished():
+                    self.validate()
+                    self.sample()
+            self.conclude()
+
+    def done(self, step: float) -> float:
+        """The share of the run that is over at `step`, by whichever limit is nearest."""
+        return min(1.0, max(step / self.steps, self.history.seconds / self.seconds))
+
+    def finished(self) -> bool:
+        """Whether the run has reached its length, or validation has stopped improving."""
+        return self.done(self.history.step) == 1 or self.history.stale >= (self.train.patience or math.inf)
+
+    def step(self) -> None:
+        """Learn from the next batch."""
+        history = self.history
+        parts = self.batches[history.step]
+        self.lr = self.schedule(self.done(history.step + 0.5))
+        began = time.perf_counter()
+        try:
+            self.unread.append(self.learner.step(parts, self.lr))
+        except FloatingPointError:
+            self.read()
+            raise self.diverged("the loss or its gradient", history.step + 1) from None
+        history.step_ms.append(1000 * (time.perf_counter() - began))
+        history.step += 1
+
+    def read(self) -> None:
+        """Fetch the losses of the steps since the last call. Between calls a device need not wait for us."""
+        history, outcomes, self.unread = self.history, self.unread, []
+        if not outcomes:
+            return
+        losses, targets = [outcome.loss() for outcome in outcomes], [outcome.targets for outcome in outcomes]
+        for step, loss in enumerate(losses, history.step - len(losses) + 1):
+            if not math.isfinite(loss):
+                raise self.diverged("the loss", step)
+        self.read_at = history.seconds
+        history.losses += losses
+        history.targets += targets
+        self.grad_norm = outcomes[-1].grad_norm.item()
+        self.speed = 1000 * sum(targets) / sum(history.step_ms[-len(outcomes) :])
+        history.trim(max(self.batches.steps_per_epoch, self.train.log_every))
+        loss = history.mean_loss(self.train.log_every)
+        self.progress.show(history.step, self.done(history.step), history.seconds, loss, self.speed)
+
+    def record(self) -> None:
+        """Write a row of training metrics."""
+        self.read()
+        self.write(
+            epoch=self.history.step / self.batches.steps_per_epoch,
+            train_loss=self.history.mean_loss(self.train.log_every),
+            lr=self.lr,
+            grad_norm=self.grad_norm,
+            **{f"{self.task.unit}_per_second": round(self.speed)},
+        )
+
+    def write(self, **figures: float) -> None:
+        """Add figures of this step to metrics.jsonl."""
+        self.folder.metrics.append({"step": self.history.step, "time": round(time.time(), 3), **figures})
+
+    def validate(self) -> None:
+        """Measure the validation loss, and save `best/` if it is the lowest yet."""
+        history = self.history
+        self.read()
+        loss = mean_loss(self.model, self.splits.validation, self.train)
+        if not math.isfinite(loss):
+            raise self.diverged("the validation loss", history.step)
+        history.validated_at, history.val_loss = history.step, loss
+        self.write(val_loss=loss)
+        history.stale = 0 if self.keep_if_best(loss) else history.stale + 1
+        log.info("step %d  validation loss %.4f%s", history.step, loss, "" if history.stale else "  (best)")
+        if self.train.average > 1:
+            self.snapshots.add(self.trainable_weights())
+
+    def keep_if_best(self, loss: float) -> bool:
+        """Save the model as `best/` if `loss` beats the best so far."""
+        if better := loss < self.history.best_val_loss:
+            self.model.save(self.folder.best)
+            self.history.best_step, self.history.best_val_loss = self.history.step, loss
+        return better
+
+    def sample(self) -> None:
+        """Record some of the model's work, and show the first of it."""
+        samples = self.task.samples(self.model, self.splits, self.settings.sample)
+        for sample in samples:
+            self.folder.samples.append({"step": self.history.step, **sample})
+        log.info("%s", textwrap.indent(self.task.show(samples[0]), "  | "))
+
+    def conclude(self) -> None:
+        """Validate the final weights, try their average with earlier ones, and save."""
+        history = self.history
+        if history.validated_at != history.step:
+            self.validate()
+        if self.done(history.step) < 1:
+            log.info("Stopped early: no gain in %d validations.", history.stale)
+        if len(self.snapshots.kept) > 1:
+            self.set_weights(self.snapshots.mean())
+            loss = mean_loss(self.model, self.splits.validation, self.train)
+            verdict = "  (best)" if self.keep_if_best(loss) else ""
+            log.info("mean of the last %d  validation loss %.4f%s", len(self.snapshots.kept), loss, verdict)
+            self.set_weights(self.snapshots.kept[-1])
+        self.save()
+
+    def trainable_weights(self) -> Arrays:
+        """A copy of the weights that training changes."""
+        return {name: p.numpy() for name, p in self.model.named_parameters() if p.requires_grad}
+
+    def set_weights(self, weights: Arrays) -> None:
+        """Give the named parameters these values."""
+        parameters = dict(self.model.named_parameters())
+        for name, values in weights.items():
+            parameters[name].assign(values)
+
+    def weights_are_finite(self) -> bool:
+        """A huge learning rate can overflow the weights even with finite gradients."""
+        return all(np.isfinite(p.numpy()).all() for p in self.model.parameters() if p.requires_grad)
+
+    def diverged(self, what: str, step: int) -> FloatingPointError:
+        """Make sure that finite weights are on disk if there are any, and give the error to raise."""
+        if not self.folder.is_saved() and self.weights_are_finite():
+            self.model.save(self.folder.last, self.state())
+        kept = f"; {self.folder.name} keeps finite weights in last/" if self.folder.is_saved() else ""
+        return FloatingPointError(f"{what} is not finite at step {step}: try a lower optim.lr{kept}")
+
+    def parts(self) -> dict[str, Any]:
+        """Whatever has state beyond the weights and the random numbers."""
+        return {"optimiser": self.learner.optimiser, "history": self.history, "snapshots": self.snapshots}
+
+    def state(self) -> Arrays:
+        """All that resuming needs beside the weights. The data's order follows from the step."""
+        states = {name: part.state_dict() for name, part in self.parts().items()} | {
+            "rng": gg.get_rng_state()
+        }
+        return {f"{name}/{key}": array for name, state in states.items() for key, array in state.items()}
+
+    def save(self) -> None:
+        """Replace `last/`."""
+        self.read()
+        if not self.weights_are_finite():
+            raise self.diverged("a weight", self.history.step)
+        self.model.save(self.folder.last, self.state())
+
+    def restore(self, state: Arrays) -> None:
+        """Go back to where `state` was taken."""
+
+        def of(name: str) -> Arrays:
+            return {
+                key.partition("/")[2]: array for key, array in state.items() if key.startswith(f"{name}/")
+            }
+
+        for name, part in self.parts().items():
+            part.load_state_dict(of(name))
+        gg.set_rng_state(of("rng"))
