@@ -50,7 +50,7 @@ class BeamSearch:
 
         leading = self.totals[:, 0] * scale
         for sentence in np.flatnonzero(self.searching & (self.limits == length)):
-            self._offer(sentence, leading[sentence], self.ids[sentence * self.beam], False)
+            self._offer(int(sentence), leading[sentence], self.ids[sentence * self.beam], False)
         settled = (self.ended >= self.beam) & (leading <= [best.score for best in self.best])
         self.searching &= ~settled & (length < self.limits)
         if not self.searching.any():

@@ -168,7 +168,7 @@ def config_from(fields: dict[str, Any]) -> GPT2Config:
     if (activation := fields.get("activation_function", "gelu_new")) not in ACTIVATIONS:
         raise UserError(f"config.json has activation_function={activation!r}, which is not supported")
     options = {ours: fields[theirs] for theirs, ours in (FIELDS | FIELD_ALIASES).items() if theirs in fields}
-    defaults = {"attention_dropout": GPT2Config.dropout, "embedding_dropout": GPT2Config.dropout}
+    defaults: dict[str, Any] = {"attention_dropout": 0.1, "embedding_dropout": 0.1}  # not tied to resid_pdrop
     return GPT2Config(activation=ACTIVATIONS[activation], **defaults | options)
 
 

@@ -97,7 +97,7 @@ class LanguageModel(gg.Model):
         return model
 
     def decode(
-        self, ids: Tensor, positions: Tensor | None = None, caches: Sequence[nn.KVCache] = ()
+        self, ids: Tensor | np.ndarray, positions: Tensor | None = None, caches: Sequence[nn.KVCache] = ()
     ) -> Tensor:
         """The last block's output: [batch, T] -> [batch, T, width]. Positions count from 0 unless given."""
         if (length := ids.shape[-1]) > self.config.context:
@@ -118,7 +118,7 @@ class LanguageModel(gg.Model):
         """What turns the last block's output into logits: [vocabulary, width]."""
         return (self.embedding if self.head is None else self.head).weight
 
-    def forward(self, ids: Tensor) -> Tensor:
+    def forward(self, ids: Tensor | np.ndarray) -> Tensor:
         """The logits of each next token: [batch, T] -> [batch, T, vocabulary]."""
         return F.linear(self.decode(ids), self.output_weight())
 

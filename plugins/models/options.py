@@ -33,7 +33,7 @@ def check_choice(*choices: object, **values: object) -> None:
             raise UserError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
 
 
-def check_activation(name: object) -> None:
+def check_activation(name: str) -> None:
     """Refuse a name that no op has."""
     if name not in registry.ops:
         raise UserError(f"activation must name an op, such as relu, gelu, gelu_tanh or silu, not {name!r}")

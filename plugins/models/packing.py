@@ -1,6 +1,6 @@
 """Sequences of unequal length as arrays of a few fixed shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ def fill(values: np.ndarray, size: int) -> np.ndarray:
     return filled
 
 
-def pad(sequences: Sequence[Ids], rows: int, length: int) -> np.ndarray:
+def pad(sequences: Iterable[Ids], rows: int, length: int) -> np.ndarray:
     """One sequence a row, followed by zeros: [rows, length]."""
     padded = np.zeros((rows, length), np.int32)
     for row, ids in enumerate(sequences):
@@ -53,10 +53,16 @@ class Layout:
         self.starts = self.stops - self.lengths
         self.size = bucket(int(self.stops[-1]), per_doubling)
 
-    def ids(self, first: int | None = None, last: int | None = None) -> np.ndarray:
-        """The sentences end to end, each after the token `first` or else before the token `last`: [size]."""
-        places, token = (self.stops - 1, last) if first is None else (self.starts, first)
-        return fill(np.insert(self.words, places - np.arange(len(places)), [token]), self.size)
+    def beginning_with(self, token: int) -> np.ndarray:
+        """The sentences end to end, with `token` before each: [size]."""
+        return self._with(token, self.starts)
+
+    def ending_with(self, token: int) -> np.ndarray:
+        """The sentences end to end, with `token` after each: [size]."""
+        return self._with(token, self.stops - 1)
+
+    def _with(self, token: int, places: np.ndarray) -> np.ndarray:
+        return fill(np.insert(self.words, places - np.arange(len(places)), token), self.size)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Give each token the value of its sentence, and filler zero: [sentences] -> [size]."""

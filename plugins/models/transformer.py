@@ -124,10 +124,10 @@ class Transformer(gg.Model):
             raise UserError(f"a sentence has {longest} tokens, and max_length is {self.config.max_length}")
         source, target = Layout(sources), Layout(targets)
         return PairBatch(
-            source=source.pack(source.ids(last=self.source_tokenizer.end_id)),
-            target=target.pack(target.ids(first=self.target_tokenizer.begin_id), causal=True),
+            source=source.pack(source.ending_with(self.source_tokenizer.end_id)),
+            target=target.pack(target.beginning_with(self.target_tokenizer.begin_id), causal=True),
             source_span=nn.Span(target.spread(source.starts), target.spread(source.stops)),
-            labels=target.ids(last=self.target_tokenizer.end_id),
+            labels=target.ending_with(self.target_tokenizer.end_id),
             weight=target.spread(np.ones(len(targets), np.float32)),
         )
 

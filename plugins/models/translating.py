@@ -49,7 +49,7 @@ class TargetDecoder:
         self.model, self.beam, self.rows, self.length = model, beam, sentences * beam, 0
         self.caches = model.decoder.caches(self.rows, capacity)
         layout = Layout(sources, per_doubling=1)
-        source = layout.pack(layout.ids(last=model.source_tokenizer.end_id))
+        source = layout.pack(layout.ending_with(model.source_tokenizer.end_id))
         self.memories = infer(type(model).encode, model, source)
         self.span = nn.Span(*(fill(edge, sentences).repeat(beam) for edge in (layout.starts, layout.stops)))
 

@@ -1,7 +1,14 @@
 """GPT-2 against transformers: config fields, weight files, LoRA, export, and the published model."""
 
 import json
+import os
+import re
 import shutil
+import subprocess
+import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -157,6 +164,18 @@ def test_a_missing_shard_and_another_architecture_are_named(make, folder):
         gg.load(folder)
 
 
+def test_a_name_that_the_hub_lacks_gets_one_line(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        settings = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
+        inherited = {k: v for k, v in os.environ.items() if not re.search("^hf_|_proxy$", k.lower())}
+        script = "import glassgrad as gg\ntry: gg.load('nobody/nothing')\nexcept gg.UserError as e: print(e)"
+        said = subprocess.check_output([sys.executable, "-c", script], env=inherited | settings, cwd=tmp_path)
+        hub.shutdown()
+    (line,) = said.decode().splitlines()
+    assert line.startswith("nobody/nothing is not a folder here") and "404" in line
+
+
 def losses_of(model, batch, steps, **settings):
     optimiser = gg.optim.AdamW([p for p in model.parameters() if p.requires_grad], **settings)
 
@@ -213,6 +232,13 @@ def test_export_refuses_what_transformers_would_compute_differently(make, folder
     with pytest.raises(gg.UserError, match="window=4"):
         model.export_hf(tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_set_options_reaches_every_dropout(make, folder, assert_same_logits):
+    theirs = make()
+    model = gg.load(folder).train()
+    assert (model(IDS).numpy() != model(IDS).numpy()).any()
+    assert_same_logits(model.set_options(dropout=0.0), theirs)
 
 
 def test_options_that_the_weights_depend_on_cannot_change(make, folder):

@@ -89,9 +89,7 @@ def test_loading_imports_neither_hydra_nor_mlflow(tmp_path):
         "import sys, glassgrad as gg; gg.load(sys.argv[1], backend='numpy').generate('a', 2);"
         "print(sorted({'hydra', 'omegaconf', 'mlflow', 'torch', 'huggingface_hub'} & set(sys.modules)))"
     )
-    assert (
-        subprocess.check_output([sys.executable, "-c", script, tmp_path / "model"], text=True).strip() == "[]"
-    )
+    assert subprocess.check_output([sys.executable, "-c", script, "model"], cwd=tmp_path, text=True) == "[]\n"
 
 
 def test_classify_takes_files_pictures_and_arrays(tmp_path):
