@@ -3,9 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -23,34 +23,37 @@ from glassgrad.experiments.settings import Settings, checked
 
 def launch(arguments: Sequence[str]) -> None:
     """Train as the arguments say. In a multirun, a failed trial is listed and the others go on."""
-    failed = []
+    errors: list[Exception] = []  # kept from Hydra, which would add its own words and show only the first
+    failed_trials = []
 
-    def trial(config: DictConfig) -> None:
-        job = HydraConfig.get()
-        values = OmegaConf.to_container(config, resolve=True)
-        assert isinstance(values, dict)
-        if job.mode == RunMode.RUN:
-            start_run(checked(Settings, values))
-            return
-        log.info("Trial %s: %s", job.job.num, " ".join(job.overrides.task))
+    @hydra.main("pkg://glassgrad.conf", "config", version_base="1.3")
+    def job(config: DictConfig) -> None:
+        own = HydraConfig.get()
+        if trial := own.mode == RunMode.MULTIRUN:
+            log.info("Trial %s: %s", own.job.num, " ".join(own.overrides.task))
         try:
-            start_run(checked(Settings, values | {"run_dir": str(Path(job.sweep.dir, job.sweep.subdir))}))
+            settings = checked(Settings, OmegaConf.to_container(config, resolve=True))
+            start_run(
+                replace(settings, run_dir=os.path.join(own.sweep.dir, str(own.sweep.subdir)))
+                if trial
+                else settings
+            )
         except Exception as error:
-            log.error("trial %s failed: %s", job.job.num, str(error) or type(error).__name__)
-            failed.append(str(job.job.num))
+            if trial:
+                log.error("trial %s failed: %s", own.job.num, str(error) or type(error).__name__)
+                failed_trials.append(str(own.job.num))
+            else:
+                errors.append(error)
 
     try:
         with hydra_arguments(for_hydra(arguments)):
-            with_hydra(trial)()
+            job()
+        if errors:
+            raise errors[0]
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(one_line(error)) from None
-    if failed:
-        raise UserError(f"these trials failed: {', '.join(failed)}")
-
-
-def with_hydra(function: Callable[[DictConfig], None]) -> Callable[[], None]:
-    """Wrap `function` so that Hydra calls it with the config composed from conf/."""
-    return hydra.main("pkg://glassgrad.conf", "config", version_base="1.3")(function)
+    if failed_trials:
+        raise UserError(f"these trials failed: {', '.join(failed_trials)}")
 
 
 @contextmanager
@@ -75,4 +78,6 @@ def one_line(error: Exception) -> str:
         return f"there is no {group} {name!r}; {did_you_mean(name, error.options)}"
     if unknown := re.match(r"Could not override '(.+?)'", first):
         return f"there is no key {unknown[1]!r}; add `--cfg job` in its place to list the keys"
+    if listed := re.match(r"Ambiguous value for argument (.+)", first):
+        return f"{listed[1]} has several values: add -m to run each, or write a list as [a,b]"
     return first

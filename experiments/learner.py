@@ -51,7 +51,7 @@ class Learner:
     """A model with its optimiser."""
 
     def __init__(self, model: Model, optim: OptimSettings, clip: float | None) -> None:
-        self.model = model
+        self.model, self._lr = model, optim.lr
         self.optimiser = optimiser = make_optimiser(model, optim)
 
         def learn(batch: Batch, targets: gg.Tensor, update: bool) -> tuple[gg.Tensor, gg.Tensor | None]:
@@ -69,7 +69,8 @@ class Learner:
 
     def step(self, parts: list[Batch], lr: float) -> Outcome:
         """Learn from one batch that comes in parts. Raises FloatingPointError on a non-finite gradient."""
-        self.optimiser.lr = lr
+        if lr != self._lr:
+            self.optimiser.lr = self._lr = lr
         targets = sum(np.count_nonzero(part.weight) for part in parts)
         divisor = np.array(targets, np.float32)
         results = [self._learn(part, divisor, place == len(parts)) for place, part in enumerate(parts, 1)]

@@ -45,7 +45,7 @@ def resume_run(folder: RunFolder, settings: Settings) -> dict[str, Any]:
             raise UserError(f"{folder.name} is at step {step} already, so it cannot end at {training.steps}")
         log.info("Resuming at step %d.", step)
         folder.write_config(asdict(settings))
-        folder.rewind(step)
+        folder.rewind(step or -1)  # from the start, even step 0 is recorded again
         tracker.follow(folder)
         return complete(training)
 

@@ -27,6 +27,8 @@ def checked(kind: type[T], values: Any, group: str = "") -> T:
         raise UserError(message if key in message else f"{key}: {message}")
     if error["type"] == "unexpected_keyword_argument":
         raise UserError(f"there is no key {key!r} for this model")
+    if error["type"] in ("list_type", "tuple_type"):
+        raise UserError(f"{key} takes a list, as in {key}=[{error['input']}]")
     if error["type"] == "missing":
         raise UserError(f"{key} needs a value")
     raise UserError(f"{key}={error['input']!r} is not possible: {error['msg'].replace('Input', 'it', 1)}")
@@ -68,7 +70,7 @@ class OptimSettings:
     """The `optim` keys. The schedule is in shares of the run, so it follows any length."""
 
     name: Literal["sgd", "adam", "adamw"]
-    lr: Positive
+    lr: NonNegative
     schedule: Literal["constant", "cosine"]
     warmup: Annotated[float, Field(ge=0, lt=1)]
     floor: Share
@@ -102,7 +104,7 @@ class ScoreSettings:
 class Settings:
     """All the keys. The model's class checks `model`, its task `data`, and the backend `backend`."""
 
-    name: str
+    name: Annotated[str, Field(pattern=r"^[^/\\]+$")]
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     run_dir: Annotated[str, Field(min_length=1)] | None
     tracking: Literal["mlflow", "none"]

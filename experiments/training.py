@@ -51,11 +51,9 @@ class Training:
         history, train = self.history, self.train
         first, saved_at = history.step + 1, history.seconds
         with StopRequest() as stop, contextlib.closing(self.progress):
-            while not self.finished():
-                if stop.signal:
-                    self.save()
-                    log.info("Saved at step %d. To go on: %s", history.step, self.folder.command("resume"))
-                    raise Interrupted(stop.signal)
+            if not history.step and self.settings.model.get("pretrained"):
+                self.measure_start()
+            while not (self.finished() or stop.signal):
                 if history.seconds - saved_at > 60 * train.save_minutes:
                     self.save()
                     saved_at = history.seconds
@@ -73,7 +71,12 @@ class Training:
                 if self.eval_every and history.step % self.eval_every == 0 and not self.finished():
                     self.validate()
                     self.sample()
-            self.conclude()
+            if self.finished():
+                self.conclude()
+            self.save()
+        if stop.signal:
+            log.info("Saved at step %d. To go on: %s", history.step, self.folder.command("resume"))
+            raise Interrupted(stop.signal)
 
     def done(self, step: float) -> float:
         """The share of the run that is over at `step`, by whichever limit is nearest."""
@@ -130,6 +133,12 @@ class Training:
         """Add figures of this step to metrics.jsonl."""
         self.folder.metrics.append({"step": self.history.step, "time": round(time.time(), 3), **figures})
 
+    def measure_start(self) -> None:
+        """Record the validation loss that fine-tuning starts from."""
+        loss = mean_loss(self.model, self.splits.validation, self.train)
+        self.write(val_loss=loss)
+        log.info("step 0  validation loss %.4f", loss)
+
     def validate(self) -> None:
         """Measure the validation loss, and save `best/` if it is the lowest yet."""
         history = self.history
@@ -159,7 +168,7 @@ class Training:
         log.info("%s", textwrap.indent(self.task.show(samples[0]), "  | "))
 
     def conclude(self) -> None:
-        """Validate the final weights, try their average with earlier ones, and save."""
+        """Validate the final weights, and try their average with earlier ones."""
         history = self.history
         if history.validated_at != history.step:
             self.validate()
@@ -171,7 +180,6 @@ class Training:
             verdict = "  (best)" if self.keep_if_best(loss) else ""
             log.info("mean of the last %d  validation loss %.4f%s", len(self.snapshots.kept), loss, verdict)
             self.set_weights(self.snapshots.kept[-1])
-        self.save()
 
     def trainable_weights(self) -> Arrays:
         """A copy of the weights that training changes."""

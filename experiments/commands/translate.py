@@ -31,4 +31,4 @@ def run(arguments: Namespace) -> None:
             batch_size=arguments.batch_size,
         )
         for translation in translations:
-            print(" ".join(translation.splitlines()))  # a model may spell a line break
+            print(translation)

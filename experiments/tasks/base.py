@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from glassgrad import UserError
 from glassgrad.experiments.batching import Examples
 from glassgrad.experiments.settings import BatchSettings, SampleSettings, ScoreSettings
 
@@ -21,6 +22,10 @@ class Splits:
     test: Examples | None
     digest: str
     notes: Sequence[str]
+
+    def __post_init__(self) -> None:
+        if not len(self.validation.sizes):
+            raise UserError("there is nothing to validate on: raise data.validation")
 
 
 class Task(ABC):

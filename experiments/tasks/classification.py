@@ -19,7 +19,7 @@ class DigitExamples(Examples):
     """The pictures of one split."""
 
     def __init__(self, model: Model, digits: Digits) -> None:
-        if (label := digits.labels.max()) >= model.config.classes:
+        if (label := digits.labels.max(initial=0)) >= model.config.classes:
             raise UserError(f"the data has the label {label}, but model.classes is {model.config.classes}")
         self.model, self.images, self.labels = model, digits.images, digits.labels
         self.sizes = np.broadcast_to(1, len(digits))

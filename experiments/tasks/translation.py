@@ -35,12 +35,23 @@ class TranslationData(PairSettings):
     max_length: PositiveInt = 256
 
 
+def pair_lengths(pairs: EncodedPairs) -> np.ndarray:
+    """The tokens in the longer sentence of each pair."""
+    return np.maximum(pairs.source.lengths, pairs.target.lengths)
+
+
 class PairExamples(Examples):
     """The pairs of one split, or those of them that `kept` lists."""
 
     def __init__(self, model: Model, pairs: EncodedPairs, kept: np.ndarray | None = None) -> None:
         self.model, self.pairs = model, pairs
         self.kept = np.arange(len(pairs)) if kept is None else kept
+        longest = pair_lengths(pairs)[self.kept].max(initial=0)
+        if longest >= model.config.max_length:  # known now, not at the first validation
+            raise UserError(
+                f"a sentence to evaluate on has {longest:,} tokens, and model.max_length is "
+                f"{model.config.max_length}: split it, or train with a higher limit"
+            )
         self.sizes = pairs.target.lengths[self.kept] + 1  # the end token is a target too
 
     def batch(self, indices: np.ndarray, shift: int = 0) -> Batch:
@@ -71,7 +82,7 @@ class Translation(Task):
 
     def _split(self, model: Model, pairs: PairData) -> Splits:
         limit = min(self.data.max_length, model.config.max_length - 1)
-        kept = np.flatnonzero(np.maximum(pairs.train.source.lengths, pairs.train.target.lengths) <= limit)
+        kept = np.flatnonzero(pair_lengths(pairs.train) <= limit)
         if not len(kept):
             raise UserError(f"every pair is over {limit} tokens: raise data.max_length and model.max_length")
         notes = list(pairs.notes)
