@@ -10,10 +10,14 @@ on the number of threads.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from glassgrad.action import Action
+from glassgrad.backend import Backend
 from glassgrad.op import Op, Pointwise, Primitive, Reduction, Spec
 from glassgrad.passes.layout import Layout
 from glassgrad.tensors import Shape, Tensor
@@ -70,6 +74,16 @@ class Fused(Op, register=False):
     def __repr__(self) -> str:
         return f"fused[{' '.join(member.op.name for member in self.loop.members)}]"
 
+    def evaluate(self, backend: Backend, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """What the loop means: its members, one after another."""
+        values = dict(zip(self.loop.inputs, inputs))
+        for x, (_, offset, strides) in self.loop.counters.items():
+            counts = offset + sum(index * stride for index, stride in zip(np.indices(x.shape), strides))
+            values[x] = Tensor(x.shape, x.dtype, backend, backend.upload(np.asarray(counts, x.dtype)))
+        for member in self.loop.members:
+            values |= zip(member.outputs, backend.execute(member.op, [values[x] for x in member.inputs]))
+        return [values[x] for x in self.loop.outputs]
+
 
 def fuse_loops(plan: Plan) -> None:
     """Let each action join the loops that feed it, while nothing outside them has needed their values."""
@@ -83,19 +97,18 @@ def fuse_loops(plan: Plan) -> None:
 
     for place, action in enumerate(plan.actions):
         feeding = {x: loop for x in action.inputs if (loop := makers.get(plan.buffer(x))) in open_loops}
-        shape = _loop_shape(action, list(feeding.values()))
         for x, loop in feeding.items():
-            if (
-                loop.shape != shape
-                or x in plan.layouts
-                or x in unfinished
-                or len(loop.members) >= MOST_MEMBERS
-            ):
+            if x in plan.layouts or x in unfinished or len(loop.members) >= MOST_MEMBERS:
                 open_loops.pop(loop, None)
+        candidates = [loop for loop in dict.fromkeys(feeding.values()) if loop in open_loops]
+        shape = _loop_shape(action, candidates)
+        joined = [loop for loop in candidates if loop.shape == shape]
+        for loop in candidates:
+            if loop not in joined:
+                del open_loops[loop]
         if shape is None:
             queue[action] = place
             continue
-        joined = [loop for loop in dict.fromkeys(feeding.values()) if loop in open_loops]
         if not joined and latest in open_loops and _reads_the_same(latest, action, shape):
             joined = [latest]
         latest = Loop(shape, sorted([m for loop in joined for m in loop.members], key=order.__getitem__))
@@ -161,4 +174,5 @@ def _close(plan: Plan, loop: Loop, wanted: set[Tensor], counting: set[Tensor]) -
     loop.counters = {x: plan.layout(x) for x in needed if plan.buffer(x) in counting}
     loop.inputs = [x for x in needed if x not in loop.counters]
     loop.outputs = [x for x in made if x in wanted]
-    return [Action(Fused(loop), loop.inputs, loop.outputs, loop.members[-1].origin), *finishing]
+    fused = Action(Fused(loop), loop.inputs, loop.outputs, loop.members[-1].origin)
+    return [fused, *finishing] if loop.outputs else []

@@ -1,6 +1,5 @@
-from glassgrad.plugins.backends.reference import NumpyBackend
+"""The `cpu` backend: Numba kernels, generated or written, replayed by one team of threads."""
 
+from glassgrad.plugins.backends.cpu.backend import CpuBackend
 
-class CpuBackend(NumpyBackend):
-    name = "cpu"
-    has_float64 = False
+__all__ = ["CpuBackend"]

@@ -1,0 +1,96 @@
+"""The backend itself: it binds plans, and runs each eager op as a small plan of its own."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from glassgrad import Plan, State, Tensor, UserError
+from glassgrad.backend import Replay
+from glassgrad.context import scope
+from glassgrad.op import Op, Strides, View
+from glassgrad.passes.fuse import Fused, Partial
+from glassgrad.passes.layout import Layout, is_contiguous
+from glassgrad.plugins.backends.cpu import host, lowering
+from glassgrad.plugins.backends.cpu.program import Program
+from glassgrad.plugins.backends.cpu.team import Team
+from glassgrad.plugins.backends.reference import NumpyBackend, aligned_empty
+from glassgrad.tensors import Shape
+from glassgrad.trace import Trace
+
+Signature = tuple[Shape, np.dtype, Strides]  # of an array; its strides are in bytes
+
+
+class CpuBackend(NumpyBackend):
+    """Keeps values in NumPy arrays, and computes with compiled kernels on `threads` cores (default: all)."""
+
+    name = "cpu"
+    passes = ("expand", "dead", "layout", "fuse", "dead", "memory")
+    has_float64 = False
+
+    def __init__(self, threads: int | None = None) -> None:
+        super().__init__()
+        if threads is not None and threads < 1:
+            raise UserError(f"threads must be at least 1, not {threads}")
+        self.threads = threads or host.usable_cores()
+        self._small_plan = lru_cache(maxsize=4096)(self._make_small_plan)
+        if hasattr(os, "register_at_fork"):  # another thread may hold the lock, and will not be in the child
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
+
+    @cached_property
+    def team(self) -> Team:
+        """The threads, which start with the first plan that needs them."""
+        return Team(self.threads)
+
+    def claims(self, op: Op) -> bool:
+        return lowering.claims(op)
+
+    def dense_inputs(self, op: Op, layouts: Sequence[tuple[Shape, Strides]]) -> list[int]:
+        return lowering.dense_inputs(op, list(layouts))
+
+    def bind(self, plan: Plan) -> Replay:
+        if not {"expand", "layout", "fuse", "memory"} <= set(plan.passes):
+            return super().bind(plan)  # action by action, each as a small plan
+        run = self._runner(plan)
+        return lambda inputs: run([x.storage() if isinstance(x, State) else self.stage(x) for x in inputs])
+
+    def _runner(self, plan: Plan) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+        launches = [
+            launch for action in plan.actions for launch in lowering.lower(plan, action, self.threads)
+        ]
+        with self._lock:
+            program = Program(plan, launches, self.team)
+
+        def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
+            outputs = [aligned_empty(x.shape, x.dtype) for x in plan.outputs]
+            with self._lock:
+                bases = [array.ctypes.data for array in (self.arena(plan.arena_bytes), *inputs, *outputs)]
+                program.team.run(program.address, bases, program.parallel)
+            return outputs
+
+        return run
+
+    def execute(self, op: Op, inputs: Sequence[Tensor]) -> list[Tensor]:
+        if isinstance(op, View | Fused | Partial):
+            return op.evaluate(self, inputs)
+        arrays = [x.array for x in inputs]
+        run = self._small_plan(op, tuple([(array.shape, array.dtype, array.strides) for array in arrays]))
+        return [Tensor(array.shape, array.dtype, self, array) for array in run(arrays)]
+
+    def _make_small_plan(self, op: Op, signatures: tuple[Signature, ...]) -> Callable[..., Any]:
+        trace = Trace(self)
+        inputs = [trace.placeholder(shape, dtype) for shape, dtype, _ in signatures]
+        with scope(trace=trace, backend=self, grad_enabled=False):
+            outputs = trace.record(op, inputs).outputs
+        if trace.reads or trace.writes or trace.checks:
+            raise UserError(f"the op {op.name} uses state or random numbers that are not among its inputs")
+        plan = Plan(trace, inputs, outputs)
+        for number, (x, (shape, dtype, byte_strides)) in enumerate(zip(inputs, signatures)):
+            strides = tuple(stride // dtype.itemsize for stride in byte_strides)
+            if not is_contiguous(shape, strides):  # read a view where it lies
+                plan.inputs[number] = Tensor((0,), dtype, self)
+                plan.layouts[x] = Layout(plan.inputs[number], 0, strides)
+        return self._runner(plan.optimise())

@@ -1,0 +1,217 @@
+"""Numba source for a fused loop. Every value is a vector; one that holds for a whole row fills its lanes."""
+
+import math
+
+import numpy as np
+
+from glassgrad import Plan, Tensor, UserError
+from glassgrad.action import Action
+from glassgrad.passes.fuse import Loop
+from glassgrad.plugins.backends.cpu.launch import Argument, Launch, parts_for
+from glassgrad.plugins.backends.nest import Nest, reduction_of
+
+_OPERATORS = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "eq": "==", "ne": "!=", "lt": "<", "le": "<=",
+    "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "shift_right": ">>",
+}  # fmt: skip
+_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tanh", "erf", "floor")
+SPELLINGS = {
+    **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _OPERATORS.items()},
+    **{name: f"{name}({{0}})" for name in _FUNCTIONS},
+    **{name: f"{name}({{0}}, {{1}})" for name in ("maximum", "minimum", "remainder")},
+    "neg": "negate({0})",
+    "bitwise_not": "invert({0})",
+    "floor_divide": "floor_divide_{family}({0}, {1})",
+    "where": "where({0}, {1}, {2})",
+    "cast": "cast({0}, {dtype})",
+}
+FOLDS = {"sum": "add", "amax": "maximum", "amin": "minimum"}
+
+
+def launch_loop(plan: Plan, loop: Loop, threads: int) -> Launch:
+    """The kernel for a loop, and how its rows, or failing that its columns, are shared out."""
+    nest = Nest(plan, loop)
+    work = nest.rows * nest.columns * (1 + len(loop.members) / 8) / 2
+    row_parts = loop.parts or parts_for(work, threads, nest.rows)
+    column_parts = parts_for(work, threads, nest.columns // 64) if nest.is_pointwise and nest.rows == 1 else 1
+    writer = _Writer(plan, nest, [nest.rows, nest.columns, row_parts, column_parts])
+    return Launch(writer.source(), writer.args, row_parts * column_parts)
+
+
+def _dtype(x: Tensor) -> str:
+    return "bool_" if x.dtype.kind == "b" else x.dtype.type.__name__
+
+
+def _identity(member: Action) -> str:
+    """The value that a reduction starts from, as a vector."""
+    (x,) = member.outputs
+    least, greatest = (
+        (-math.inf, math.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    )
+    value = {"sum": 0, "amax": least, "amin": greatest}[reduction_of(member).name]
+    return f"splat({_dtype(x)}({value}))"
+
+
+class _Writer:
+    """Writes one kernel, and gathers its arguments in the order that it reads them."""
+
+    def __init__(self, plan: Plan, nest: Nest, args: list[Argument]) -> None:
+        self.plan, self.nest, self.loop, self.args = plan, nest, nest.loop, args
+        tensors = dict.fromkeys([*self.loop.inputs, *self.loop.counters, *nest.makers, *self.loop.outputs])
+        self.names = {x: f"v{number}" for number, x in enumerate(tensors)}
+        self.outputs = set(self.loop.outputs)
+        self.lines: list[str] = []
+        self.depth = 1
+        self.stored: set[Tensor] = set()
+
+    def write(self, *lines: str) -> None:
+        self.lines += ["    " * self.depth + line for line in lines]
+
+    def argument(self, value: Argument) -> str:
+        self.args.append(value)
+        return f"args[{len(self.args) - 1}]"
+
+    def source(self) -> str:
+        """The whole kernel."""
+        nest = self.nest
+        self.write(
+            "columns = args[1]",
+            "first_row, last_row, first_column, last_column = rectangle(args, part)",
+        )
+        outer = [f"size{dim}" for dim in range(1, len(nest.sizes) - 1)]
+        self.write(*(f"{name} = {self.argument(size)}" for name, size in zip(outer, nest.sizes[1:])))
+        for x in dict.fromkeys([*self.loop.inputs, *self.loop.counters, *self.loop.outputs]):
+            self.declare(x)
+        crossing = [x for x in nest.makers if nest.crosses_rows(x)]
+        for x in crossing:
+            self.start_fold(x)
+
+        self.write("for row in range(first_row, last_row):")
+        self.depth += 1
+        self.write("index0 = row")
+        for dim in range(len(outer), 0, -1):
+            self.write(f"index0, index{dim} = index0 // size{dim}, index0 % size{dim}")
+        for x in nest.strides:
+            self.enter_row(x)
+        for row_values, stores, folds in nest.sweeps():
+            for x in row_values:
+                self.write(f"{self.names[x]} = {self.expression(nest.makers[x])}")
+                self.store_row_value(x)
+            if stores or folds:
+                self.sweep(stores, folds)
+        self.depth -= 1
+
+        for x in crossing:
+            if nest.roles[x] == "fold_all" and x in self.outputs:
+                name = self.names[x]
+                self.write(f"store({name}_memory, part, 1, fold_{self.combiner(x)}({name}))")
+        return "\n".join(["def kernel(args, part, scratch):", *self.lines, ""])
+
+    def moves(self, x: Tensor) -> list[int]:
+        """The outer dimensions along which an operand changes."""
+        return [dim for dim, stride in enumerate(self.nest.strides.get(x, [0])[:-1]) if stride]
+
+    def is_fixed_in_row(self, x: Tensor) -> bool:
+        return x not in self.nest.makers and self.nest.strides[x][-1] == 0
+
+    def declare(self, x: Tensor) -> None:
+        name, strides = self.names[x], self.nest.strides.get(x, [0])
+        if x not in self.loop.counters or x in self.outputs:
+            self.write(f"{name}_memory = pointer({self.argument(x)}, {_dtype(x)})")
+        if x in self.loop.counters:
+            self.write(f"{name}_origin = {self.argument(self.loop.counters[x].offset)}")
+        self.write(*(f"{name}_stride{dim} = {self.argument(strides[dim])}" for dim in self.moves(x)))
+        if strides[-1] > 1:
+            self.write(f"{name}_step = {self.argument(strides[-1])}")
+        if x in self.nest.strides and self.is_fixed_in_row(x) and not self.moves(x):
+            self.write(f"{name} = {self.scalar(x, '0')}")
+
+    def scalar(self, x: Tensor, at: str) -> str:
+        name = self.names[x]
+        return f"splat({name}_origin + {at})" if x in self.loop.counters else f"load_one({name}_memory, {at})"
+
+    def enter_row(self, x: Tensor) -> None:
+        name = self.names[x]
+        if self.moves(x):
+            self.write(
+                f"{name}_row = " + " + ".join(f"index{dim} * {name}_stride{dim}" for dim in self.moves(x))
+            )
+            if self.is_fixed_in_row(x):
+                self.write(f"{name} = {self.scalar(x, f'{name}_row')}")
+
+    def access(self, x: Tensor, verb: str, value: str = "") -> str:
+        """A load or store of this row's next vector."""
+        name, strided = self.names[x], self.nest.strides[x][-1] > 1
+        at = f"{name}_row + " * bool(self.moves(x)) + "column" + f" * {name}_step" * strided
+        if verb == "load" and x in self.loop.counters:
+            return f"ramp(){f' * {name}_step' * strided} + ({name}_origin + {at})"
+        if strided:
+            return f"{verb}_strided({name}_memory, {at}, {name}_step, count{value})"
+        return f"{verb}({name}_memory, {at}, count{value})"
+
+    def expression(self, member: Action) -> str:
+        (x,) = member.outputs
+        if member.op.name not in SPELLINGS:
+            raise UserError(
+                f"backend cpu has no spelling for the primitive {member.op.name}; write it in other ops"
+            )
+        family = "floats" if x.dtype.kind == "f" else "integers"
+        return SPELLINGS[member.op.name].format(
+            *map(self.names.get, member.inputs), dtype=_dtype(x), family=family
+        )
+
+    def combiner(self, x: Tensor) -> str:
+        return FOLDS[reduction_of(self.nest.makers[x]).name]
+
+    def start_fold(self, x: Tensor) -> None:
+        name, identity = self.names[x], _identity(self.nest.makers[x])
+        if self.nest.roles[x] != "fold_columns":
+            self.write(f"{name} = {identity}")
+        elif x in self.outputs:
+            self.write(
+                "for column in range(0, columns, LANES):",
+                f"    store({name}_memory, part * columns + column, columns - column, {identity})",
+            )
+
+    def store_row_value(self, x: Tensor) -> None:
+        if x in self.outputs:
+            name = self.names[x]
+            self.write(f"store({name}_memory, {f'{name}_row' if self.moves(x) else 0}, 1, {name})")
+
+    def sweep(self, stores: list[Tensor], folds: list[Tensor]) -> None:
+        """One pass along the row. All loads come before all stores, which lets outputs overwrite inputs."""
+        nest = self.nest
+        along = [x for x in folds if nest.roles[x] == "fold_row"]
+        for x in along:
+            self.start_fold(x)
+        self.write("for column in range(first_column, last_column, LANES):")
+        self.depth += 1
+        self.write("count = last_column - column")
+        known: set[Tensor] = set()
+        for x in [*stores, *(nest.makers[x].inputs[0] for x in folds)]:
+            self.compute(x, known)
+        self.write(*(self.access(x, "store", f", {self.names[x]}") for x in stores))
+        self.stored.update(stores)
+        for x in folds:
+            name, term, combine = self.names[x], self.names[nest.makers[x].inputs[0]], self.combiner(x)
+            if nest.roles[x] != "fold_columns":
+                self.write(f"{name} = where(first(count), {combine}({name}, {term}), {name})")
+            elif x in self.outputs:
+                at = f"{name}_memory, part * columns + column, count"
+                self.write(f"store({at}, {combine}(load({at}), {term}))")
+        self.depth -= 1
+        for x in along:
+            self.write(f"{self.names[x]} = fold_{self.combiner(x)}({self.names[x]})")
+            self.store_row_value(x)
+
+    def compute(self, x: Tensor, known: set[Tensor]) -> None:
+        """Have `x` in this sweep: read back if an earlier one stored it, else worked out again."""
+        if x in known or self.nest.roles.get(x, "element") != "element" or self.is_fixed_in_row(x):
+            return
+        known.add(x)
+        if x in self.stored or x not in self.nest.makers:
+            self.write(f"{self.names[x]} = {self.access(x, 'load')}")
+            return
+        for operand in self.nest.makers[x].inputs:
+            self.compute(operand, known)
+        self.write(f"{self.names[x]} = {self.expression(self.nest.makers[x])}")

@@ -1,0 +1,89 @@
+"""A fused loop laid out for a code generator: its sizes, each operand's strides, and its sweeps."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal
+
+from glassgrad import Plan, Tensor
+from glassgrad.action import Action
+from glassgrad.op import Reduction
+from glassgrad.passes.fuse import Loop, Partial
+from glassgrad.passes.layout import stretched
+
+Role = Literal["element", "row", "fold_row", "fold_columns", "fold_all"]
+
+
+def merge_dimensions(sizes: list[int], strides: list[list[int]]) -> tuple[list[int], list[list[int]]]:
+    """Drop dimensions of size 1, and join neighbours that every operand steps through evenly."""
+    merged: list[int] = []
+    steps: list[list[int]] = [[] for _ in strides]
+    for dim, size in enumerate(sizes):
+        if size == 1:
+            continue
+        joins = merged and all(step[-1] == stride[dim] * size for step, stride in zip(steps, strides))
+        merged.append(merged.pop() * size if joins else size)
+        for step, stride in zip(steps, strides):
+            step[len(merged) - 1 :] = [stride[dim]]
+    return (merged, steps) if merged else ([1], [[0] for _ in strides])
+
+
+class Nest:
+    """The loops of one kernel: `sizes[:-1]` enumerate the rows, and `sizes[-1]` counts the columns.
+
+    A row is swept once more for each reduction along it whose result is needed to go on.
+    """
+
+    def __init__(self, plan: Plan, loop: Loop) -> None:
+        self.loop = loop
+        self.makers = {member.outputs[0]: member for member in loop.members}
+        self.roles = {x: self._role(member) for x, member in self.makers.items()}
+        self.ready: dict[Tensor, int] = {}  # the first sweep in which a value can be had
+        for x, member in self.makers.items():
+            self.ready[x] = self.sweep_of(member) + (self.roles[x] == "fold_row")
+
+        shape = loop.shape or (1,)
+        operands = [*loop.inputs, *loop.counters, *(x for x in loop.outputs if not self.crosses_rows(x))]
+        strides = [list(stretched(x.shape, plan.layout(x).strides, shape)) for x in operands]
+        self.is_pointwise = all(role == "element" for role in self.roles.values())
+        if self.is_pointwise:
+            self.sizes, steps = merge_dimensions(list(shape), strides)
+        else:
+            outer, steps = merge_dimensions(list(shape[:-1]), strides)
+            self.sizes, steps = [*outer, shape[-1]], [[*a, b[-1]] for a, b in zip(steps, strides)]
+        if len(self.sizes) == 1:
+            self.sizes, steps = [1, *self.sizes], [[0, *step] for step in steps]
+        self.strides = dict(zip(operands, steps))
+        self.rows, self.columns = math.prod(self.sizes[:-1]), self.sizes[-1]
+
+    def _role(self, member: Action) -> Role:
+        if self.loop.along_rows(member):
+            return "fold_row"
+        if self.loop.across_rows(member):
+            return "fold_all" if len(self.loop.shape) - 1 in reduction_of(member).dims else "fold_columns"
+        return "element" if member.outputs[0].shape == self.loop.shape else "row"
+
+    def crosses_rows(self, x: Tensor) -> bool:
+        """Whether `x` is a reduction that holds one row, or one value, for each part."""
+        return self.roles.get(x) in ("fold_columns", "fold_all")
+
+    def sweep_of(self, member: Action) -> int:
+        """The sweep in which a member's inputs are all there."""
+        return max((self.ready.get(x, 0) for x in member.inputs), default=0)
+
+    def sweeps(self) -> Iterator[tuple[list[Tensor], list[Tensor], list[Tensor]]]:
+        """For each sweep: the row values to work out before it, what it stores, and what it folds."""
+        for sweep in range(max(self.ready.values(), default=0) + 1):
+            now = [x for x, member in self.makers.items() if self.sweep_of(member) == sweep]
+            stores = [x for x in self.loop.outputs if self.roles.get(x, "element") == "element"]
+            yield (
+                [x for x in now if self.roles[x] == "row"],
+                [x for x in stores if self.ready.get(x, 0) == sweep],
+                [x for x in now if self.roles[x].startswith("fold")],
+            )
+
+
+def reduction_of(member: Action) -> Reduction:
+    """The reduction that a member does, whole or in parts."""
+    op = member.op.op if isinstance(member.op, Partial) else member.op
+    assert isinstance(op, Reduction)
+    return op
