@@ -1,6 +1,7 @@
 """Finding, reading and writing Hugging Face model folders."""
 
 import json
+import math
 import re
 import tempfile
 from collections.abc import Iterator
@@ -31,9 +32,16 @@ def fetch(source: str | PathLike[str], files: list[str]) -> Path:
     if not is_hub_name(source):
         return Path(source).expanduser()
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
+
+    class SlowDownloadBar(tqdm):
+        """Files that are already in the cache show no bar."""
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs | {"delay": 1})
 
     try:
-        return Path(snapshot_download(str(source), allow_patterns=files))
+        return Path(snapshot_download(str(source), allow_patterns=files, tqdm_class=SlowDownloadBar))
     except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
         reason = str(error).strip().partition("\n")[0]
         raise UserError(
@@ -56,9 +64,9 @@ def read_weights(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
     for path in weight_files(folder):
         try:
             with safe_open(path, framework="numpy") as file:
-                names = file.keys()
-            for name in names:
-                # Closing after each tensor unmaps its pages, so the file is never all in memory.
+                sizes = {name: math.prod(file.get_slice(name).get_shape()) for name in file.offset_keys()}
+            # For a low peak of memory: the largest first, and each one's pages unmapped by closing the file.
+            for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
                 with safe_open(path, framework="numpy") as file:
                     yield name, file.get_tensor(name)
         except SafetensorError as error:
