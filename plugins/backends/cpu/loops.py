@@ -1,4 +1,4 @@
-"""Numba source for a fused loop. Every value is a vector; one that holds for a whole row fills its lanes."""
+"""Numba source for a fused loop. Every value is a vector; a row's one value fills all the lanes."""
 
 import math
 
@@ -25,6 +25,7 @@ SPELLINGS = {
     "where": "where({0}, {1}, {2})",
     "cast": "cast({0}, {dtype})",
 }
+RUN = 16384  # elements
 FOLDS = {"sum": "add", "amax": "maximum", "amin": "minimum"}
 
 
@@ -179,12 +180,28 @@ class _Writer:
             self.write(f"store({name}_memory, {f'{name}_row' if self.moves(x) else 0}, 1, {name})")
 
     def sweep(self, stores: list[Tensor], folds: list[Tensor]) -> None:
-        """One pass along the row. All loads come before all stores, which lets outputs overwrite inputs."""
-        nest = self.nest
-        along = [x for x in folds if nest.roles[x] == "fold_row"]
+        """One pass along the row. It is folded a run at a time, so rounding errors grow slowly."""
+        along = [x for x in folds if self.nest.roles[x] == "fold_row"]
+        running = [x for x in folds if self.nest.roles[x] != "fold_columns"]
+        if not running:
+            self.vectors("first_column, last_column", stores, folds)
+            return
         for x in along:
             self.start_fold(x)
-        self.write("for column in range(first_column, last_column, LANES):")
+        self.write(f"for run in range(0, columns, {RUN}):")
+        self.depth += 1
+        self.write(*(f"{self.names[x]}_run = {_identity(self.nest.makers[x])}" for x in running))
+        self.vectors(f"run, min(run + {RUN}, columns)", stores, folds)
+        self.write(*("{0} = {1}({0}, {0}_run)".format(self.names[x], self.combiner(x)) for x in running))
+        self.depth -= 1
+        for x in along:
+            self.write(f"{self.names[x]} = fold_{self.combiner(x)}({self.names[x]})")
+            self.store_row_value(x)
+
+    def vectors(self, bounds: str, stores: list[Tensor], folds: list[Tensor]) -> None:
+        """The innermost loop. All loads come before all stores, which lets outputs overwrite inputs."""
+        nest = self.nest
+        self.write(f"for column in range({bounds}, LANES):")
         self.depth += 1
         self.write("count = last_column - column")
         known: set[Tensor] = set()
@@ -195,14 +212,11 @@ class _Writer:
         for x in folds:
             name, term, combine = self.names[x], self.names[nest.makers[x].inputs[0]], self.combiner(x)
             if nest.roles[x] != "fold_columns":
-                self.write(f"{name} = where(first(count), {combine}({name}, {term}), {name})")
+                self.write(f"{name}_run = where(first(count), {combine}({name}_run, {term}), {name}_run)")
             elif x in self.outputs:
                 at = f"{name}_memory, part * columns + column, count"
                 self.write(f"store({at}, {combine}(load({at}), {term}))")
         self.depth -= 1
-        for x in along:
-            self.write(f"{self.names[x]} = fold_{self.combiner(x)}({self.names[x]})")
-            self.store_row_value(x)
 
     def compute(self, x: Tensor, known: set[Tensor]) -> None:
         """Have `x` in this sweep: read back if an earlier one stored it, else worked out again."""
