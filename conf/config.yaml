@@ -33,7 +33,7 @@ sample:
   prompt: null         # null: the start of the text
   tokens: 200
   temperature: 0.8
-  sentences: []        # to translate; none: the first of the validation split
+  sentences: []        # to translate; none: four from the validation split
 
 score:
   beam: 1

@@ -61,8 +61,7 @@ def backend_of(settings: Settings) -> contextlib.AbstractContextManager[gg.Backe
 
 def set_up(settings: Settings, model: Model | None = None) -> tuple[Task, Model, Splits]:
     """Read the data, for `model` or for a new one."""
-    # A null leaves a key to the model's own default, or to the pretrained model's value.
-    options = {key: value for key, value in settings.model.items() if value is not None}
+    options = dict(settings.model)
     model_class = gg.registry.models[options.pop("name")]
     task = task_for(model_class)(settings.data)
     gg.manual_seed(settings.seed)

@@ -25,7 +25,7 @@ model:
   pre_norm: false
   activation: relu
   bias: true
-  init_std: null
+  init_std: 0.04
 
 train:
   steps: null

@@ -23,6 +23,7 @@ model:
   pre_norm: false
   share_embeddings: none
   label_smoothing: 0.0
+  init_std: 0.04
 
 train:
   epochs: 30

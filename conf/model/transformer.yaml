@@ -24,6 +24,7 @@ model:
 train:
   epochs: 20
   batch_size: 32
+  patience: 5
 
 optim:
   lr: 2e-3

@@ -72,6 +72,8 @@ class LanguageModelling(Task):
         """Load `model.pretrained`, or else train a tokenizer and size a new model to it."""
         options = dict(options)
         pretrained, from_scratch = options.pop("pretrained", None), options.pop("from_scratch", False)
+        if pretrained:  # a null then leaves a key as the pretrained model, or else GPT-2, has it
+            options = {key: value for key, value in options.items() if value is not None}
         if pretrained and not from_scratch:
             model = gg.load(pretrained).set_options(**options)
             return model, self.splits(model)

@@ -121,7 +121,8 @@ class Translation(Task):
         """Translations of `sample.sentences`, or of some that the model has not trained on."""
         assert isinstance(splits.validation, PairExamples)
         texts = splits.validation.pairs.texts
-        sources = how.sentences or [source for source, _ in texts[:: max(1, len(texts) // SAMPLES)][:SAMPLES]]
+        gap = max(1, len(texts) // SAMPLES)
+        sources = how.sentences or [source for source, _ in texts[gap // 2 :: gap][:SAMPLES]]
         with warnings.catch_warnings(action="ignore", category=CutShortWarning):  # young models ramble
             translations = model.translate(sources)
         return [{"input": source, "output": output} for source, output in zip(sources, translations)]
