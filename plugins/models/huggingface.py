@@ -1,7 +1,6 @@
 """Finding, reading and writing Hugging Face model folders."""
 
 import json
-import math
 import re
 import tempfile
 from collections.abc import Iterator
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from glassgrad import UserError, checkpoint
 from glassgrad.plugins.models.tokenizers import Tokenizer
@@ -18,7 +16,6 @@ from glassgrad.plugins.models.tokenizers import Tokenizer
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|distilgpt2|gpt2(-medium|-large|-xl)?")  # the first had no owner
 WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 WEIGHT_FILES = [WEIGHTS, SHARD_INDEX, "model-*-of-*.safetensors"]
-LFS_POINTER = b"version https://git-lfs"
 
 
 def is_hub_name(source: str | PathLike[str]) -> bool:
@@ -62,18 +59,7 @@ def read_weights(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
     import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 
     for path in weight_files(folder):
-        try:
-            with safe_open(path, framework="numpy") as file:
-                sizes = {name: math.prod(file.get_slice(name).get_shape()) for name in file.offset_keys()}
-            # For a low peak of memory: the largest first, and each one's pages unmapped by closing the file.
-            for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
-                with safe_open(path, framework="numpy") as file:
-                    yield name, file.get_tensor(name)
-        except SafetensorError as error:
-            with path.open("rb") as damaged:
-                if damaged.read(len(LFS_POINTER)) == LFS_POINTER:
-                    raise UserError(f"{path} is a Git LFS pointer, not weights: run `git lfs pull`") from None
-            raise UserError(f"{path} is cut off or damaged ({error}): download it again") from error
+        yield from checkpoint.iter_arrays(path)
 
 
 def weight_files(folder: Path) -> list[Path]:
