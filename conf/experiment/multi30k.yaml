@@ -1,5 +1,5 @@
 # @package _global_
-# Multi30k in twenty minutes, after Transformer-Tiny (Wu et al. 2021). Scored on test2016.
+# Multi30k in minutes, after Transformer-Tiny (Wu et al. 2021). Scored on test2016.
 defaults:
   - override /data: multi30k
   - override /optim: adamw
@@ -16,12 +16,11 @@ model:
   width: 128
   heads: 4
   hidden: 256
-  dropout: 0.1    # the paper's 0.3 pays only in a much longer run
+  dropout: 0.15    # the paper's 0.3 pays only in a much longer run
   attention_dropout: 0.0
 
 train:
-  epochs: null
-  minutes: 19
+  epochs: 18
   batch_size: null
   batch_tokens: 1500
   average: 3
