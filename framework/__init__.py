@@ -8,9 +8,11 @@ from glassgrad.creation import (
     arange,
     boolean,
     cat,
+    eye,
     float32,
     float64,
     full,
+    full_like,
     int32,
     int64,
     ones,
@@ -27,7 +29,15 @@ from glassgrad.examples import Example
 from glassgrad.model import Model, load
 from glassgrad.op import Op
 from glassgrad.plan import Plan
-from glassgrad.rng import get_rng_state, manual_seed, rand, randn, set_rng_state
+from glassgrad.rng import get_rng_state, manual_seed, rand, randint, randn, randn_like, set_rng_state
 from glassgrad.state import State
 from glassgrad.tensors import Tensor
 from glassgrad.trace import check
+
+# As in PyTorch, the common methods are functions too.
+exp, log, sqrt, rsqrt, sin, cos = Tensor.exp, Tensor.log, Tensor.sqrt, Tensor.rsqrt, Tensor.sin, Tensor.cos
+tanh, relu, sigmoid, softmax = Tensor.tanh, Tensor.relu, Tensor.sigmoid, Tensor.softmax
+matmul, maximum, minimum, clamp = Tensor.matmul, Tensor.maximum, Tensor.minimum, Tensor.clamp
+abs, sum, mean, argmax = Tensor.abs, Tensor.sum, Tensor.mean, Tensor.argmax
+tril, triu, gather, transpose = Tensor.tril, Tensor.triu, Tensor.gather, Tensor.transpose
+from_numpy, long = tensor, int64

@@ -42,11 +42,11 @@ def apply(op: Op, inputs: Sequence[Tensor]) -> Any:
     try:
         action = trace.record(op, inputs) if trace else None
         outputs = action.outputs if action else backend.execute(op, inputs)
-    except ShapeError as error:
+    except (ShapeError, IndexError) as error:
         # Raised again by each enclosing op, so the message ends up naming the one that the user called.
         reason = error.__cause__ or error
         given = ", ".join(x.describe() for x in inputs)
-        raise ShapeError(f"{op.name}({given}) at {origin()}: {reason}") from reason
+        raise type(error)(f"{op.name}({given}) at {origin()}: {reason}") from reason
 
     results = outputs[: len(outputs) - op.saved]
     if context.grad_enabled and any(x.requires_grad for x in inputs):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -28,7 +28,9 @@ class Backend(ABC):
     name: ClassVar[str]
     xp: ClassVar[Any]  # the NumPy-like namespace that primitives' references are written against
     passes: tuple[str, ...] = ("expand", "dead")
+    own_passes: Mapping[str, Callable[[Plan], None]] = {}  # that `passes` may name, beside the shared ones
     has_float64: ClassVar[bool] = False
+    most_parts: ClassVar[int] = 32  # that a reduction across rows is cut into
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -65,6 +67,11 @@ class Backend(ABC):
     def dense_inputs(self, op: Op, layouts: Sequence[tuple[tuple[int, ...], tuple[int, ...]]]) -> list[int]:
         """Given each input's shape and strides, those that the op's kernel needs copied to be contiguous."""
         return []
+
+    def check(self, condition: Tensor, failure: Callable[[], Exception]) -> None:
+        """Raise `failure()` if a replay's one-element output is false. A device may wait until a download."""
+        if not condition.item():
+            raise failure()
 
     def execute(self, op: Op, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Run one op now. By default, through the op's own definition."""

@@ -1,6 +1,7 @@
 """The checkpoint folder: safetensors and JSON, no pickle. docs/checkpoints.md describes the format."""
 
 import json
+import math
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -9,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
 
 from glassgrad.errors import UserError
 
@@ -33,7 +34,9 @@ def locate(folder: str | Path) -> Path:
 @contextmanager
 def replacing(folder: str | Path) -> Iterator[Path]:
     """Give an empty folder to fill, which then takes the place of `folder`. A whole one always exists."""
-    folder = Path(folder).resolve()
+    folder = Path(folder).expanduser().resolve()
+    if (interrupted := locate(folder)) != folder:
+        interrupted.rename(folder)
     if folder.exists() and not (folder.is_dir() and (is_checkpoint(folder) or not any(folder.iterdir()))):
         raise UserError(f"{folder} exists and is not a checkpoint; saving there would replace it")
     new, old = _aside(folder, "new"), _aside(folder, "old")
@@ -68,14 +71,25 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
         save_file({name: np.asarray(array, order="C") for name, array in arrays.items()}, path)
     except SafetensorError as error:
         raise OSError(f"could not write {path}: {error}") from error
+    path.chmod(path.parent.stat().st_mode & 0o666)  # the library leaves it readable by its owner alone
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """Read a safetensors file."""
+    return dict(iter_arrays(path))
+
+
+def iter_arrays(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """Read a safetensors file an array at a time, the largest first, which keeps the peak of memory low."""
     if not path.is_file():
         raise UserError(f"{path} is missing")
     try:
-        return load_file(path)
+        with safe_open(path, "numpy") as stored:
+            sizes = {name: math.prod(stored.get_slice(name).get_shape()) for name in stored.offset_keys()}
+        for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            with safe_open(path, "numpy") as stored:  # closing it unmaps the pages that were read
+                array = stored.get_tensor(name)
+            yield name, array
     except SafetensorError as error:
         with path.open("rb") as file:
             pointer = file.read(64).startswith(b"version https://git-lfs")
@@ -108,9 +122,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     """A checkpoint's `config.json`, if this release can read it."""
     content = _json(folder)
     if (version := content.get("format_version")) != FORMAT_VERSION:
-        raise UserError(
-            f"{folder} has format version {version}, and this release reads {FORMAT_VERSION}; upgrade glassgrad"
-        )
+        raise UserError(f"{folder} has format version {version}, not {FORMAT_VERSION}; upgrade glassgrad")
     return content
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import random
 import threading
 import warnings
 from collections.abc import Callable, Collection, Hashable
@@ -34,13 +33,6 @@ def _is_input(value: Any) -> bool:
     return isinstance(value, Tensor | np.ndarray) and not isinstance(value, Parameter)
 
 
-def _host_randomness(trace: Trace) -> list[Any]:
-    legacy: Any = np.random.get_state()
-    return [random.getstate(), legacy[1].tobytes(), legacy[2:]] + [
-        generator.bit_generator.state for generator in trace.guards.generators
-    ]
-
-
 class _Signature(NamedTuple):
     """All that a plan knows of the call that it was made for."""
 
@@ -62,9 +54,8 @@ class _Recording:
                 for shape, dtype, is_state in signature.inputs
             ]
         args, kwargs = unflatten(signature.structure, iter(inputs))
-        trace.guards.explore(function, entry=True)
-        trace.guards.explore((args, tuple(kwargs.values())))
-        before = _host_randomness(trace)
+        trace.survey.explore(function, entry=True)
+        trace.survey.explore((args, tuple(kwargs.values())))
         results: list[Tensor] = []
         try:
             with scope(trace=trace, backend=backend):
@@ -72,11 +63,7 @@ class _Recording:
                 results = [trace.admit(x.read()) for x in results]
         finally:
             trace.undo_effects()
-        if _host_randomness(trace) != before:
-            raise TraceError(
-                f"the function compiled at {origin()} draws from NumPy's or Python's random numbers, which "
-                "a replay would repeat. Use gg.rand, or draw outside and pass the values in."
-            )
+        trace.survey.refuse_host_randomness()
         self.guards, self.effects = trace.guards, trace.effects
         self.failures = [failure for _, failure in trace.checks]
         self.differentiable = [x.requires_grad for x in results]
@@ -91,8 +78,7 @@ class _Recording:
                 Watched.announce()
             vars(owner)[name] = value
         for condition, failure in zip(outputs[len(self.differentiable) :], self.failures):
-            if not condition.item():
-                raise failure()
+            self.plan.backend.check(condition, failure)
         for output, differentiable in zip(outputs, self.differentiable):
             if differentiable:  # a later backward must fail loudly, not skip this part of the graph
                 output.requires_grad, output.action = True, self.dead_end
@@ -126,7 +112,7 @@ class Compiled(Tracked):
             leaves: list[Any] = []
             structure = flatten((args, kwargs), lambda x: isinstance(x, np.ndarray), leaves)
             args, kwargs = unflatten(structure, map(tensor, leaves))
-            context.trace.guards.explore(self._function, entry=True)
+            context.trace.survey.explore(self._function, entry=True)
             return self._function(*args, **kwargs)
         with self._lock:
             recording, arrays = self._prepare(args, kwargs)

@@ -96,7 +96,7 @@ def full(shape: Sequence[int], value: float, dtype: Any = None, requires_grad: b
     """One value everywhere."""
     backend = get_backend()
     filled = constant(value, host_array(value, dtype, backend).dtype, backend).expand(tuple(shape))
-    return tensor(filled, requires_grad=True) if requires_grad else filled
+    return tensor(filled, requires_grad=requires_grad)
 
 
 def zeros(*shape: Any, dtype: Any = float32, requires_grad: bool = False) -> Tensor:
@@ -111,12 +111,22 @@ def ones(*shape: Any, dtype: Any = float32, requires_grad: bool = False) -> Tens
 
 def zeros_like(x: Tensor) -> Tensor:
     """Zeros with the shape, dtype and backend of `x`."""
-    return constant(0, x.dtype, x.backend).expand(x.shape)
+    return full_like(x, 0)
 
 
 def ones_like(x: Tensor) -> Tensor:
     """Ones with the shape, dtype and backend of `x`."""
-    return constant(1, x.dtype, x.backend).expand(x.shape)
+    return full_like(x, 1)
+
+
+def full_like(x: Tensor, value: float) -> Tensor:
+    """One value, with the shape, dtype and backend of `x`."""
+    return constant(value, x.dtype, x.backend).expand(x.shape)
+
+
+def eye(size: int, dtype: Any = float32) -> Tensor:
+    """The identity matrix."""
+    return (arange(size).unsqueeze(1) == arange(size)).to(dtype)
 
 
 def arange(start: float, stop: float | None = None, step: float = 1, dtype: Any = None) -> Tensor:

@@ -6,18 +6,39 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glassgrad import ops
+from glassgrad.backend import use_backend
 from glassgrad.context import origin
-from glassgrad.creation import as_tensors
+from glassgrad.creation import arange, as_tensors
 from glassgrad.tensors import Tensor
 
 
+class _Chosen(NamedTuple):
+    """One dimension of a mask."""
+
+    positions: np.ndarray
+    among: int
+
+
 def index(x: Tensor, key: Any) -> Tensor:
-    """Integers, forward slices, `None`, `...`, and integer arrays on neighbouring dimensions."""
+    """Integers, forward slices, `None`, `...`, and masks or integer arrays on neighbouring dimensions."""
 
     def refuse(reason: str) -> IndexError:
         return IndexError(f"indexing {x.describe()} at {origin()}: {reason}")
 
-    parts = list(key) if isinstance(key, tuple) else [key]
+    parts: list[Any] = []
+    for part in key if isinstance(key, tuple) else [key]:
+        if isinstance(part, Tensor | np.ndarray | list | tuple | range | bool):
+            part = as_tensors([x, part])[1]
+            if part.dtype.kind == "f" and part.numel():
+                raise refuse("positions must be integers")
+        if not (isinstance(part, Tensor) and part.dtype.kind == "b"):
+            parts.append(part)
+        elif part.read().array is None:
+            raise refuse("a mask would make a plan's shapes depend on the data; use gg.where or masked_fill")
+        elif not part.ndim:
+            raise refuse("a mask needs at least one dimension")
+        else:
+            parts += map(_Chosen, np.nonzero(part.numpy()), part.shape)
     spare = x.ndim - sum(part is not None and part is not ... for part in parts)
     ellipses = [place for place, part in enumerate(parts) if part is ...] or [len(parts)]
     if spare < 0 or len(ellipses) > 1:
@@ -32,8 +53,12 @@ def index(x: Tensor, key: Any) -> Tensor:
             shape.append(1)
             continue
         whole = range(x.shape[len(ranges)])
-        if isinstance(part, Tensor | np.ndarray | list | range):
-            lookups[len(shape)] = as_tensors([x, part])[1]
+        if isinstance(part, _Chosen):
+            if part.among != len(whole):
+                raise refuse(f"a mask of size {part.among} does not fit dimension {len(ranges)}")
+            part = as_tensors([x, part.positions])[1]
+        if isinstance(part, Tensor):
+            lookups[len(shape)] = part.long()
             part = slice(None)
         if isinstance(part, slice):
             ranges.append(whole[part])
@@ -43,9 +68,7 @@ def index(x: Tensor, key: Any) -> Tensor:
         else:
             raise refuse(f"index {part} is out of range for size {len(whole)}")
     if any(chosen.step < 0 for chosen in ranges):
-        raise refuse("a slice's step must be positive")
-    if any(ids.dtype.kind == "b" for ids in lookups.values()):
-        raise refuse("a mask would make the shape depend on the data; use gg.where or masked_fill")
+        raise refuse("a slice's step must be positive; use flip")
     if lookups and max(lookups) - min(lookups) >= len(lookups):
         raise refuse("index arrays must be on neighbouring dimensions")
 
@@ -57,14 +80,21 @@ def index(x: Tensor, key: Any) -> Tensor:
 def _look_up(x: Tensor, lookups: dict[int, Tensor]) -> Tensor:
     """Merge the indexed dimensions into one, and take slices along it."""
     first, last = min(lookups), max(lookups)
-    flat, valid = 0, True
+    rows = None
     for dim, ids in lookups.items():
         size = x.shape[dim]
-        valid = (ids >= -size) & (ids < size) & valid  # type: ignore[assignment]
-        flat = flat * size + ops.where(ids < 0, ids + size, ids)
-    rows = ops.where(valid, flat, -1)
+        ids = ops.where((ids < 0) & (ids >= -size), ids + size, ids)
+        ids = in_range(ids, size) if len(lookups) > 1 else ids
+        rows = ids if rows is None else rows * size + ids
+    assert rows is not None
     taken = x.flatten(first, last).index_select(first, rows.flatten())
     return taken.reshape(*x.shape[:first], *rows.shape, *x.shape[last + 1 :])
+
+
+def in_range(ids: Tensor, size: int) -> Tensor:
+    """`ids` as int64, through a look-up that raises `IndexError` unless `0 <= id < size`."""
+    with use_backend(ids.backend):
+        return arange(size).index_select(0, ids.flatten()).reshape(ids.shape)
 
 
 class Picked(NamedTuple):

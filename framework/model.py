@@ -33,6 +33,10 @@ class Model(Module):
 
     def save(self, folder: str | Path, state: Mapping[str, np.ndarray] | None = None) -> None:
         """Write a checkpoint, replacing one that is there. `state` is whatever resuming needs."""
+        if not hasattr(self, "name"):
+            raise UserError(
+                f"{type(self).__name__} needs a class attribute `name`, for gg.load to find it by"
+            )
         with checkpoint.replacing(folder) as new:
             checkpoint.write_arrays(new / checkpoint.WEIGHTS, self.state_dict())
             if state is not None:

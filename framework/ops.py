@@ -9,6 +9,8 @@ from glassgrad import registry
 def __getattr__(name: str) -> Callable[..., Any]:
     if name.startswith("_"):
         raise AttributeError(name)
+    if name not in registry.ops:
+        raise AttributeError(registry.ops.unknown(name))
 
     def call(*inputs: Any, **settings: Any) -> Any:
         return registry.ops[name](**settings)(*inputs)

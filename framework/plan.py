@@ -35,11 +35,14 @@ class Plan:
 
     def optimise(self, without: Collection[str] = ()) -> Plan:
         """Run the backend's passes, in order."""
-        if unknown := set(without) - PASSES.keys():
-            raise UserError(f"no pass is named {unknown.pop()!r}; the passes are {', '.join(PASSES)}")
+        passes = {**PASSES, **self.backend.own_passes}
+        if unknown := set(without) - passes.keys():
+            raise UserError(f"no pass is named {unknown.pop()!r}; the passes are {', '.join(passes)}")
+        if "layout" in without:  # it gives each result a buffer of its own, which "memory" relies on
+            without = {*without, "memory"}
         for name in self.backend.passes:
             if name not in without:
-                PASSES[name](self)
+                passes[name](self)
                 self.passes.append(name)
         return self
 

@@ -3,15 +3,16 @@
 So nothing random is stored for backward, a replay draws afresh, and every backend draws the same.
 """
 
+import threading
 from typing import Any
 
 import numpy as np
 
 from glassgrad import ops
-from glassgrad.backend import get_backend
+from glassgrad.backend import Backend, get_backend
 from glassgrad.context import context, origin, scope
 from glassgrad.creation import float32, tensor
-from glassgrad.errors import TraceError
+from glassgrad.errors import TraceError, UserError
 from glassgrad.state import State
 from glassgrad.tensors import Tensor, sizes
 
@@ -21,6 +22,7 @@ class _Streams:
 
     def __init__(self) -> None:
         self.counters: dict[str, State] = {}  # for draws on each backend
+        self.lock = threading.Lock()
         self.restart(0, None, 0)
 
     def restart(self, seed: int, counter: int | None, host_draws: int) -> None:
@@ -30,12 +32,11 @@ class _Streams:
         for state in self.counters.values():
             state.assign(self.start)
 
-    def counter(self) -> State:
-        name = get_backend().name
-        if name not in self.counters:
-            with scope(trace=None):
-                self.counters[name] = State(self.start)
-        return self.counters[name]
+    def counter(self, backend: Backend) -> State:
+        if backend.name not in self.counters:
+            with scope(trace=None, backend=backend):
+                self.counters.setdefault(backend.name, State(self.start))
+        return self.counters[backend.name]
 
 
 _streams = _Streams()
@@ -43,12 +44,17 @@ _streams = _Streams()
 
 def manual_seed(seed: int) -> None:
     """Restart all random numbers: initialisers, dropout, `rand` and `randn`. The default seed is 0."""
+    if not 0 <= seed < 2**63:
+        raise UserError(f"a seed must be from 0 to 2**63 - 1, not {seed}")
+    if context.trace:
+        raise TraceError(f"{origin()} sets the seed inside a compiled function; do that outside")
     _streams.restart(seed, None, 0)
 
 
 def get_rng_state() -> dict[str, np.ndarray]:
     """What `set_rng_state` needs to continue from here."""
-    numbers = {"seed": _streams.seed, "counter": _streams.counter().item(), "host_draws": _streams.host_draws}
+    counter = _streams.counter(get_backend()).item()
+    numbers = {"seed": _streams.seed, "counter": counter, "host_draws": _streams.host_draws}
     return {name: np.array(number, np.int64) for name, number in numbers.items()}
 
 
@@ -57,11 +63,12 @@ def set_rng_state(state: dict[str, np.ndarray]) -> None:
     _streams.restart(*(state[name].item() for name in ("seed", "counter", "host_draws")))
 
 
-def next_key() -> Tensor:
+def next_key(backend: Backend) -> Tensor:
     """The key for one draw, as an int64 scalar."""
-    counter = _streams.counter()
-    key = counter + 1
-    counter.assign(key)
+    counter = _streams.counter(backend)
+    with _streams.lock:
+        key = counter + 1
+        counter.assign(key)
     return key
 
 
@@ -75,10 +82,26 @@ def host_generator() -> np.random.Generator:
 
 def rand(*shape: Any, dtype: Any = float32, requires_grad: bool = False) -> Tensor:
     """Uniform numbers in [0, 1)."""
-    return tensor(ops.uniform(next_key(), shape=sizes(shape)), dtype, requires_grad)
+    return tensor(ops.uniform(next_key(get_backend()), shape=sizes(shape)), dtype, requires_grad)
 
 
 def randn(*shape: Any, dtype: Any = float32, requires_grad: bool = False) -> Tensor:
     """Standard normal numbers, by the Box-Muller transform."""
     radius = (-2 * (1 - rand(*shape)).log()).sqrt()
     return tensor(radius * (2 * np.pi * rand(*shape)).cos(), dtype, requires_grad)
+
+
+def randint(low: int, high: Any, size: Any = None) -> Tensor:
+    """Integers with `low <= x < high`, as `randint(high, size)` or `randint(low, high, size)`."""
+    if size is None:
+        low, high, size = 0, low, high
+    if not 0 < high - low <= 2**40:
+        raise UserError(f"randint at {origin()} needs between 1 and 2**40 values to choose from")
+    first, second = ((rand(size) * 2**24).long() for _ in range(2))  # one draw has too few bits to be even
+    return (first * 2**24 + second) % (high - low) + low
+
+
+def randn_like(x: Tensor) -> Tensor:
+    """Standard normal numbers with the shape, dtype and backend of `x`."""
+    with scope(backend=x.backend):
+        return randn(x.shape, dtype=x.dtype)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import threading
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from glassgrad import ops
-from glassgrad.backend import Array, get_backend
+from glassgrad.backend import Array, get_backend, use_backend
 from glassgrad.context import context, no_grad, origin
 from glassgrad.creation import host_array, promoted
 from glassgrad.errors import ShapeError, TraceError, UserError
 from glassgrad.guards import Watched
 from glassgrad.tensors import Shape, Tensor
 from glassgrad.trace import get_attribute, set_attribute
+
+_first_use = threading.RLock()
 
 
 class State(Tensor):
@@ -25,10 +28,10 @@ class State(Tensor):
         backend = data.backend if isinstance(data, Tensor) else get_backend()
         values = host_array(data, dtype, backend)
         super().__init__(values.shape, values.dtype, backend)
-        self.borrowers: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+        self.borrowers: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self._initial: Callable[[], np.ndarray] | None = None
         self._storage: Array = None
-        self._created_in = context.trace
+        self._created_in = context.trace and weakref.ref(context.trace)
         if any(values.strides) or not values.size or not values.ndim:
             self._storage = backend.upload(values)
         else:  # one number, repeated
@@ -42,16 +45,17 @@ class State(Tensor):
 
     def initialise(self, rule: Callable[[], np.ndarray]) -> None:
         """Take the values of `rule()`. If still unused, it is only called when they are needed."""
-        if self._storage is None:
+        if self._storage is None and not context.trace:
             self._initial = rule
         else:
-            self.assign(rule())
+            self.assign(np.asarray(rule(), self.dtype))
 
     def storage(self) -> Array:
         """The backend's array, which keeps its address for life."""
         if self._storage is None:
-            assert self._initial is not None
-            self._storage = self.backend.upload(np.asarray(self._initial(), self.dtype))
+            with _first_use:  # two threads must not each draw their own weights
+                if self._storage is None and self._initial:
+                    self._storage = self.backend.upload(np.asarray(self._initial(), self.dtype))
         return self._storage
 
     def read(self) -> Tensor:
@@ -59,13 +63,13 @@ class State(Tensor):
             return self._as_leaf(Tensor(self.shape, self.dtype, self.backend, self.storage(), self))
         if self.backend.name != trace.backend.name:
             raise UserError(f"{origin()} uses state of backend {self.backend.name} on {trace.backend.name}")
-        if self._created_in is trace:
+        if self._created_in and self._created_in() is trace:
             raise TraceError(f"{origin()} uses state made inside a compiled function; make it outside")
-        if self in trace.writes:
-            return trace.writes[self]
-        if self not in trace.reads:
+        if self not in trace.writes and self not in trace.reads:
             trace.reads[self] = self._as_leaf(trace.placeholder(self.shape, self.dtype))
-        return trace.reads[self]
+        value = (trace.writes if self in trace.writes else trace.reads)[self]
+        frozen_or_thawed = value.requires_grad != self.requires_grad
+        return self._as_leaf(value.detach()) if frozen_or_thawed else value
 
     def _as_leaf(self, value: Tensor) -> Tensor:
         value.source, value.requires_grad = self, self.requires_grad
@@ -107,23 +111,33 @@ class State(Tensor):
                 borrower.array = self.backend.upload(self.backend.download(borrower.array))
             self.borrowers.clear()
 
-    def __isub__(self, other: Any) -> State:
-        return self._update(self - other)
+    @property
+    def data(self) -> Tensor:
+        """The value, cut off from the graph. Setting it assigns, so `p.data -= step` works."""
+        return self.detach()
 
-    def __iadd__(self, other: Any) -> State:
-        return self._update(self + other)
+    @data.setter
+    def data(self, value: Any) -> None:
+        self.assign(value)
 
-    def __imul__(self, other: Any) -> State:
-        return self._update(self * other)
-
-    def __itruediv__(self, other: Any) -> State:
-        return self._update(self / other)
-
-    def _update(self, value: Tensor) -> State:
+    def copy_(self, value: Any) -> State:
+        """`assign`, under PyTorch's name and, for a parameter, its demand for `no_grad`."""
         if self.requires_grad and context.grad_enabled:
             raise RuntimeError(f"{origin()} changes a parameter in place; do that under gg.no_grad()")
         self.assign(value)
         return self
+
+    def __isub__(self, other: Any) -> State:
+        return self.copy_(self - other)
+
+    def __iadd__(self, other: Any) -> State:
+        return self.copy_(self + other)
+
+    def __imul__(self, other: Any) -> State:
+        return self.copy_(self * other)
+
+    def __itruediv__(self, other: Any) -> State:
+        return self.copy_(self / other)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.numpy(),), {"requires_grad": self.requires_grad}
@@ -154,24 +168,33 @@ class Parameter(State, Watched):
         if requires_grad and self.dtype.kind != "f":
             raise ShapeError(f"Parameter({self.describe()}) at {origin()}: only floats have gradients")
         self.requires_grad = requires_grad
-        self._grad = State(np.broadcast_to(np.zeros((), self.dtype), self.shape))
-        self._grad.backend = self.backend
+        with use_backend(self.backend):
+            self._grad = State.zeros(self.shape, self.dtype)
         self._own = Ledger([])
         self._entries = [(self._own, 1)]
 
     def join(self, ledger: Ledger, bit: int) -> None:
         """Be accounted for in an optimiser's ledger."""
+        if context.trace:
+            raise TraceError(f"{origin()} makes an optimiser inside a compiled function; make it outside")
         self._entries = [entry for entry in self._entries if entry[0] is not self._own] + [(ledger, bit)]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("requires_grad", "_entries"):
+        if name in ("requires_grad", "_entries") and name in vars(self):
             Watched.announce()
-        super().__setattr__(name, value)
+            set_attribute(self, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def read(self) -> Tensor:
         if context.trace:
-            context.trace.guards.watch(self, "requires_grad", "_entries")
+            context.trace.guards.watch(self, "requires_grad")
         return super().read()
+
+    def _ledgers(self) -> list[tuple[Ledger, int]]:
+        if context.trace:
+            context.trace.guards.watch(self, "_entries")
+        return self._entries
 
     def requires_grad_(self, requires_grad: bool = True) -> Parameter:
         """Freeze or thaw."""
@@ -181,7 +204,7 @@ class Parameter(State, Watched):
     @property
     def has_grad(self) -> bool:
         """Whether a backward has reached this parameter since gradients were last cleared."""
-        return all(get_attribute(ledger, "written") & bit for ledger, bit in self._entries)
+        return all(get_attribute(ledger, "written") & bit for ledger, bit in self._ledgers())
 
     @property
     def grad(self) -> Tensor | None:
@@ -192,6 +215,6 @@ class Parameter(State, Watched):
     def grad(self, value: Tensor | None) -> None:
         if value is not None:
             self._grad.assign(value)
-        for ledger, bit in self._entries:
+        for ledger, bit in self._ledgers():
             written = get_attribute(ledger, "written")
             set_attribute(ledger, "written", written & ~bit if value is None else written | bit)

@@ -7,8 +7,9 @@ the vocabulary of ops that the framework expects plugins to provide.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -39,10 +40,15 @@ def _reflected(name: str) -> Callable[..., Tensor]:
     return lambda self, other: getattr(ops, name)(other, self)
 
 
+def _equality(name: str) -> Callable[..., Any]:
+    """`x == None` and `x == "auto"` are false, as in PyTorch."""
+    return lambda x, other: NotImplemented if isinstance(other, str | None) else getattr(ops, name)(x, other)
+
+
 def sizes(arguments: Sequence[Any]) -> Shape:
     """Accept both `f(2, 3)` and `f((2, 3))`."""
     several = len(arguments) == 1 and isinstance(arguments[0], tuple | list)
-    return tuple(map(int, arguments[0] if several else arguments))
+    return tuple(map(operator.index, arguments[0] if several else arguments))
 
 
 class Tensor(Tracked):
@@ -102,6 +108,15 @@ class Tensor(Tracked):
     def __int__(self) -> int:
         return int(self.item())
 
+    def __index__(self) -> int:
+        return operator.index(self.item())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if specification else repr(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return gg.tensor, (self.numpy(),)
+
     def describe(self) -> str:
         """Dtype and shape, as in `float32[2, 3]`."""
         return f"{self.dtype}{list(self.shape)}"
@@ -118,6 +133,10 @@ class Tensor(Tracked):
     def grad(self) -> Tensor | None:
         """Only parameters keep a gradient."""
         return None
+
+    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+        """Refused, since only a parameter can change, and `x.requires_grad_()` must not do nothing."""
+        raise TypeError("a tensor cannot become a parameter; use x = gg.tensor(x, requires_grad=True)")
 
     def backward(self, gradient: Any = None, retain_graph: bool = False, create_graph: bool = False) -> None:
         """Add the gradient of this tensor to `.grad` of every parameter behind it."""
@@ -140,6 +159,10 @@ class Tensor(Tracked):
         """The number of dimensions."""
         return len(self.shape)
 
+    def dim(self) -> int:
+        """The number of dimensions."""
+        return self.ndim
+
     def numel(self) -> int:
         """The number of elements."""
         return math.prod(self.shape)
@@ -153,7 +176,7 @@ class Tensor(Tracked):
         rank = max(self.ndim + extra, 1)
         if not -rank <= dim < rank:
             raise self._error(caller, f"there is no dimension {dim}")
-        return dim % rank
+        return int(dim) % rank
 
     def _error(self, caller: str, reason: str) -> ShapeError:
         return ShapeError(f"{caller}({self.describe()}) at {origin()}: {reason}")
@@ -169,6 +192,9 @@ class Tensor(Tracked):
     def __getitem__(self, key: Any) -> Tensor:
         return gg.indexing.index(self, key)
 
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError("tensors do not change; make a new one with gg.where, masked_fill or index_copy")
+
     def reshape(self, *shape: Any) -> Tensor:
         """The same elements in another shape. One size may be -1."""
         wanted = sizes(shape)
@@ -181,6 +207,8 @@ class Tensor(Tracked):
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         """Merge a run of dimensions into one."""
         start, end = self.axis(start_dim, "flatten"), self.axis(end_dim, "flatten") + 1
+        if start >= end:
+            raise self._error("flatten", f"dimension {start_dim} comes after {end_dim}")
         return self.reshape(*self.shape[:start], math.prod(self.shape[start:end]), *self.shape[end:])
 
     def unsqueeze(self, dim: int) -> Tensor:
@@ -207,6 +235,12 @@ class Tensor(Tracked):
         """All dimensions reversed."""
         return self.permute(list(reversed(range(self.ndim))))
 
+    def t(self) -> Tensor:
+        """A matrix, transposed."""
+        if self.ndim > 2:
+            raise self._error("t", "it is not a matrix; use transpose or mT")
+        return self.T
+
     @property
     def mT(self) -> Tensor:
         """The last two dimensions swapped."""
@@ -219,17 +253,57 @@ class Tensor(Tracked):
         wanted = tuple(kept if size == -1 else size for size, kept in zip(wanted, own))
         return self.read() if wanted == self.shape else ops.expand(self, shape=wanted)
 
+    def expand_as(self, other: Tensor) -> Tensor:
+        """`expand` to the shape of `other`."""
+        return self.expand(other.shape)
+
+    def view_as(self, other: Tensor) -> Tensor:
+        """`reshape` to the shape of `other`."""
+        return self.reshape(other.shape)
+
+    def repeat(self, *counts: Any) -> Tensor:
+        """Tile the whole tensor, so many times along each dimension."""
+        times = sizes(counts)
+        if len(times) < self.ndim:
+            raise self._error("repeat", "there must be a count for each dimension")
+        own = (1,) * (len(times) - self.ndim) + self.shape
+        spaced = self.reshape([n for size in own for n in (1, size)])
+        return spaced.expand([n for pair in zip(times, own) for n in pair]).reshape(
+            [*map(operator.mul, times, own)]
+        )
+
+    def repeat_interleave(self, repeats: int, dim: int) -> Tensor:
+        """Repeat each slice along `dim`, in place."""
+        dim = self.axis(dim, "repeat_interleave")
+        before, after = self.shape[: dim + 1], self.shape[dim + 1 :]
+        return self.unsqueeze(dim + 1).expand(*before, repeats, *after).flatten(dim, dim + 1)
+
+    def flip(self, *dims: Any) -> Tensor:
+        """Reverse the order along `dims`."""
+        x = self.read()
+        for dim in sizes(dims):
+            x = x.index_select(dim, np.arange(x.size(dim))[::-1])
+        return x
+
+    def unbind(self, dim: int = 0) -> tuple[Tensor, ...]:
+        """The slices along `dim`, without that dimension."""
+        return tuple(piece.squeeze(dim) for piece in self.split([1] * self.size(dim), dim))
+
     def split(self, size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
         """Cut into pieces of one size, or of the given sizes."""
         dim = self.axis(dim, "split")
-        if isinstance(size, int):
-            size = [min(size, self.shape[dim] - start) for start in range(0, self.shape[dim], size)]
-        pieces = ops.split(self, sizes=tuple(size), dim=dim)
+        if isinstance(size, int | np.integer):
+            if size < 1:
+                raise self._error("split", f"pieces cannot have size {size}")
+            size = [min(size, self.size(dim) - start) for start in range(0, self.size(dim) or 1, size)]
+        pieces = ops.split(self, sizes=sizes(size), dim=dim)
         return pieces if isinstance(pieces, tuple) else (pieces,)
 
     def chunk(self, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
         """Cut into `chunks` equal pieces; the last may be smaller."""
-        return self.split(-(-self.size(dim) // chunks), dim)
+        if chunks < 1:
+            raise self._error("chunk", f"there cannot be {chunks} pieces")
+        return self.split(math.ceil(self.size(dim) / chunks) or 1, dim)
 
     def index_select(self, dim: int, index: Any) -> Tensor:
         """The slices along `dim` at a vector of positions."""
@@ -267,7 +341,7 @@ class Tensor(Tracked):
     # Reductions
 
     def _dims(self, dim: Dims, caller: str) -> tuple[int, ...]:
-        chosen = range(self.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
+        chosen = range(self.ndim) if dim is None else [dim] if isinstance(dim, int | np.integer) else dim
         return tuple(sorted({self.axis(d, caller) for d in chosen}))[: self.ndim]
 
     def _reduce(self, op: Callable[..., Tensor], dim: Dims, keepdim: bool, **settings: Any) -> Tensor:
@@ -283,13 +357,22 @@ class Tensor(Tracked):
         """The average."""
         return self._reduce(ops.mean, dim, keepdim)
 
-    def var(self, dim: Dims = None, keepdim: bool = False, correction: int = 1) -> Tensor:
-        """The variance, over `n - correction`."""
-        return self._reduce(ops.var, dim, keepdim, correction=correction)
+    def var(
+        self, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, correction: int | None = None
+    ) -> Tensor:
+        """The variance, over `n - correction`; by default, `n - 1`."""
+        return self._reduce(
+            ops.var, dim, keepdim, correction=int(unbiased) if correction is None else correction
+        )
 
-    def std(self, dim: Dims = None, keepdim: bool = False, correction: int = 1) -> Tensor:
-        """The standard deviation."""
-        return self.var(dim, keepdim, correction).sqrt()
+    def std(self, *args: Any, **kwargs: Any) -> Tensor:
+        """The square root of `var`."""
+        return self.var(*args, **kwargs).sqrt()
+
+    def norm(self, *, dim: Dims = None, keepdim: bool = False) -> Tensor:
+        """The Euclidean length. At zero, the gradient is zero."""
+        total = self.square().sum(dim, keepdim)
+        return total.masked_fill(total == 0, 1).sqrt().masked_fill(total == 0, 0)
 
     def amax(self, dim: Dims = None, keepdim: bool = False) -> Tensor:
         """The greatest values. Ties share the gradient."""
@@ -309,14 +392,14 @@ class Tensor(Tracked):
 
     def argmax(self, dim: int | None = None, keepdim: bool = False) -> Tensor:
         """The position of the first greatest value."""
-        if dim is None:
-            return self.flatten().argmax(0)
+        if dim is None or not self.ndim:
+            return self.flatten().argmax(0).reshape([1] * self.ndim if keepdim else [])
         found = ops.argmax(self, dim=self.axis(dim, "argmax"))
         return found if keepdim else found.squeeze(dim)
 
     def argmin(self, dim: int | None = None, keepdim: bool = False) -> Tensor:
         """The position of the first least value."""
-        return (-self).argmax(dim, keepdim)
+        return (-self if self.dtype.kind == "f" else ~self).argmax(dim, keepdim)
 
     def any(self, dim: Dims = None, keepdim: bool = False) -> Tensor:
         """Whether some element is not zero."""
@@ -341,9 +424,9 @@ class Tensor(Tracked):
     # Element by element
 
     def pow(self, exponent: Any) -> Tensor:
-        """Raise to a power. Small whole powers are multiplied out."""
-        if isinstance(exponent, int) and 1 <= exponent <= 4:
-            return self.read() if exponent == 1 else self.pow(exponent - 1) * self
+        """Raise to a power. Small whole powers, and those of integers, are multiplied out."""
+        if isinstance(exponent, int) and exponent >= 1 and (exponent <= 4 or self.dtype.kind != "f"):
+            return math.prod([self] * (exponent - 1), start=self.read())
         return ops.pow(self, exponent)
 
     def square(self) -> Tensor:
@@ -365,17 +448,25 @@ class Tensor(Tracked):
 
     def isfinite(self) -> Tensor:
         """Which elements are neither infinite nor NaN."""
-        return self.abs() < math.inf
+        return (self > -math.inf) & (self < math.inf)
+
+    def isinf(self) -> Tensor:
+        """Which elements are infinite."""
+        return ~self.isfinite() & ~self.isnan()
 
     def to(self, dtype: Any) -> Tensor:
         """Convert to another dtype."""
         return self.read() if self.dtype == dtype else ops.cast(self, dtype=np.dtype(dtype))
 
+    def type_as(self, other: Tensor) -> Tensor:
+        """Convert to the dtype of `other`."""
+        return self.to(other.dtype)
+
     def contiguous(self) -> Tensor:
         """The tensor itself: layout is the backend's business."""
         return self.read()
 
-    clone = contiguous  # values never change, so a copy could not be told from the original
+    clone = cpu = contiguous  # values never change, and `numpy` fetches them from anywhere
 
     __hash__ = Tracked.__hash__
     __add__, __radd__ = _method("add"), _reflected("add")
@@ -392,10 +483,11 @@ class Tensor(Tracked):
     __rshift__, __invert__ = _method("shift_right"), _method("bitwise_not")
     __lt__, __gt__ = _method("lt"), _reflected("lt")
     __le__, __ge__ = _method("le"), _reflected("le")
-    __eq__: Callable[..., Tensor] = _method("eq")  # type: ignore[assignment]
-    __ne__: Callable[..., Tensor] = _method("ne")  # type: ignore[assignment]
+    __eq__: Callable[..., Tensor] = _equality("eq")  # type: ignore[assignment]
+    __ne__: Callable[..., Tensor] = _equality("ne")  # type: ignore[assignment]
     __neg__, __abs__ = _method("neg"), _method("abs")
     matmul, maximum, minimum, abs = _method("matmul"), _method("maximum"), _method("minimum"), _method("abs")
+    add, sub, mul, div, eq, ne = __add__, __sub__, __mul__, __truediv__, _method("eq"), _method("ne")
     exp, log, sqrt, rsqrt = _method("exp"), _method("log"), _method("sqrt"), _method("rsqrt")
     sin, cos, tanh, erf = _method("sin"), _method("cos"), _method("tanh"), _method("erf")
     floor, sign, relu, sigmoid = _method("floor"), _method("sign"), _method("relu"), _method("sigmoid")
@@ -409,6 +501,10 @@ class Tensor(Tracked):
     def float(self) -> Tensor:
         """As float32."""
         return self.to(np.float32)
+
+    def double(self) -> Tensor:
+        """As float64, on a backend that has it."""
+        return self.to(np.float64)
 
     def bool(self) -> Tensor:
         """As booleans."""

@@ -9,9 +9,11 @@ from glassgrad.action import Action
 from glassgrad.backend import Backend
 from glassgrad.context import context, origin, scope
 from glassgrad.errors import TraceError
-from glassgrad.guards import Guards
+from glassgrad.guards import Guards, Watched
 from glassgrad.op import Op, Primitive, as_tuple
+from glassgrad.survey import Survey
 from glassgrad.tensors import Tensor
+from glassgrad.trees import flatten
 
 if TYPE_CHECKING:
     from glassgrad.state import State
@@ -30,6 +32,7 @@ class Trace:
         self.writes: dict[State, Tensor] = {}  # and its latest, if it was assigned
         self.checks: list[tuple[Tensor, Failure]] = []
         self.guards = Guards()
+        self.survey = Survey(self.guards)
         self.effects: dict[tuple[Any, str], Any] = {}  # Python attributes that a replay must set
         self._before: dict[tuple[Any, str], Any] = {}
         self._known: set[Tensor] = set()
@@ -90,6 +93,15 @@ class Trace:
 def set_attribute(owner: Any, name: str, value: Any) -> None:
     """Set an attribute; inside a compiled function, on every replay too."""
     if trace := context.trace:
+        tensors: list[Tensor] = []
+        flatten(value, lambda x: isinstance(x, Tensor), tensors)
+        if not trace._known.isdisjoint(tensors):
+            raise TraceError(
+                f"{origin()} keeps a traced tensor in the attribute {name!r}, which a replay would not "
+                "update. Return it, or assign it to a gg.State."
+            )
+        if isinstance(owner, Watched):  # as it is before the change
+            trace.guards.watch(owner, name)
         trace._before.setdefault((owner, name), vars(owner).get(name, _UNSET))
         trace.effects[owner, name] = value
     vars(owner)[name] = value

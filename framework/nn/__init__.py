@@ -6,14 +6,20 @@ from glassgrad.nn.functional import Span
 from glassgrad.nn.layers import (
     GELU,
     Activation,
+    CrossEntropyLoss,
     Dropout,
     Embedding,
     FeedForward,
+    Flatten,
+    Identity,
     LayerNorm,
     Linear,
+    MSELoss,
     ReLU,
     RMSNorm,
+    Sigmoid,
+    SiLU,
     Tanh,
 )
-from glassgrad.nn.module import Module, ModuleList, Sequential
+from glassgrad.nn.module import Module, ModuleDict, ModuleList, Sequential
 from glassgrad.state import Parameter

@@ -1,12 +1,14 @@
 """Layers and losses as functions, with PyTorch's names."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from glassgrad import ops
-from glassgrad.context import context
-from glassgrad.creation import arange, as_tensors, where
-from glassgrad.errors import UserError
+from glassgrad.context import context, origin, scope
+from glassgrad.creation import arange, as_tensors, constant, ones_like, stack, where, zeros_like
+from glassgrad.errors import ShapeError, UserError
+from glassgrad.indexing import in_range
 from glassgrad.rng import next_key
 from glassgrad.tensors import Tensor
 
@@ -30,6 +32,17 @@ def silu(x: Tensor) -> Tensor:
     return ops.silu(x)
 
 
+def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`x` where it is positive, else `negative_slope * x`."""
+    return where(x > 0, x, negative_slope * x)
+
+
+def one_hot(ids: Tensor, num_classes: int) -> Tensor:
+    """A row for each id, with 1 at that position and 0 elsewhere."""
+    with scope(backend=ids.backend):
+        return (in_range(ids, num_classes).unsqueeze(-1) == arange(num_classes)).long()
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`."""
     return ops.linear(x, weight, *_given(bias))
@@ -40,19 +53,35 @@ def embedding(ids: Any, weight: Tensor) -> Tensor:
     return ops.embedding(ids, weight)
 
 
-def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
+def _gain(x: Tensor, normalized_shape: Sequence[int], weight: Tensor | None, caller: str) -> Any:
+    if tuple(normalized_shape) != x.shape[-1:]:
+        raise ShapeError(
+            f"{caller}({x.describe()}) at {origin()}: {list(normalized_shape)} is not the last dimension"
+        )
+    return constant(1, x.dtype, x.backend).expand(x.shape[-1:]) if weight is None else weight
+
+
+def layer_norm(
+    x: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
     """Bring the last dimension to mean 0 and variance 1, then scale and shift."""
-    return ops.layer_norm(x, weight, *_given(bias), eps=eps)
+    return ops.layer_norm(x, _gain(x, normalized_shape, weight, "layer_norm"), *_given(bias), eps=eps)
 
 
-def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
+def rms_norm(
+    x: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float = 1e-6
+) -> Tensor:
     """Bring the last dimension to a mean square of 1, then scale."""
-    return ops.rms_norm(x, weight, eps=eps)
+    return ops.rms_norm(x, _gain(x, normalized_shape, weight, "rms_norm"), eps=eps)
 
 
 def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """Zero each element with probability `p`, and scale the rest to keep the mean."""
-    return ops.dropout(x, next_key(), p=p) if training and p else x
+    return ops.dropout(x, next_key(x.backend), p=p) if training and p else x
 
 
 class Span(NamedTuple):
@@ -73,7 +102,7 @@ class Span(NamedTuple):
     @classmethod
     def lengths(cls, lengths: Any) -> "Span":
         """Every query of row `b` sees that row's first `lengths[b]` keys."""
-        return cls(0, lengths[:, None])
+        return cls(0, as_tensors([lengths])[0].unsqueeze(1))
 
 
 def attention(
@@ -84,10 +113,32 @@ def attention(
     dropout: float = 0.0,
     scale: float | None = None,
 ) -> Tensor:
-    """`softmax(q kᵀ * scale) v` on `[batch, positions, heads, width]`. A query that sees no key gives zeros."""
-    key = [next_key()] if dropout else []
+    """`softmax(q kᵀ * scale) v` on `[batch, positions, heads, width]`. A query with no keys gives zeros."""
+    key = [next_key(q.backend)] if dropout else []
     scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
     return ops.attention(q, k, v, *(span or Span(0, k.size(1))), *key, scale=scale, dropout=dropout)
+
+
+def scaled_dot_product_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """PyTorch's form, on `[..., positions, width]`. It takes any mask, so it holds all the scores.
+
+    `attn_mask` is true where a query may look, or floats to add to the scores.
+    """
+    scores = q @ k.mT * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
+    if attn_mask is not None:
+        _, mask = as_tensors([q, attn_mask])
+        scores = where(mask, scores, -math.inf) if mask.dtype.kind == "b" else scores + mask
+    if is_causal:
+        scores = where(ones_like(scores).tril() > 0, scores, -math.inf)
+    return dropout(scores.softmax(-1), dropout_p) @ v
 
 
 def _targets(like: Tensor, target: Any, mask: Any, ignore_index: int) -> tuple[Tensor, Tensor]:
@@ -143,6 +194,35 @@ def linear_cross_entropy(
     return _reduced(total, weights, reduction)
 
 
-def mse_loss(x: Tensor, target: Any) -> Tensor:
-    """The mean squared difference."""
-    return (x - target).square().mean()
+def nll_loss(
+    log_probabilities: Tensor, target: Any, *, reduction: str = "mean", ignore_index: int = -100
+) -> Tensor:
+    """Minus the log-probability of each target; classes are the last dimension."""
+    target, weights = _targets(log_probabilities, target, None, ignore_index)
+    if target.shape != log_probabilities.shape[:-1]:
+        given = f"{log_probabilities.describe()}, {target.describe()}"
+        raise ShapeError(f"nll_loss({given}) at {origin()}: there must be one target for each row")
+    picked = log_probabilities.gather(-1, target.unsqueeze(-1)).squeeze(-1)
+    return _reduced(where(weights == 0, 0, -picked), weights, reduction)
+
+
+def _alike(x: Tensor, target: Any, caller: str) -> Tensor:
+    """Targets `[n]` would broadcast against outputs `[n, 1]`, and the loss would be silently wrong."""
+    _, target = as_tensors([x, target])
+    if target.shape != x.shape:
+        raise ShapeError(
+            f"{caller}({x.describe()}, {target.describe()}) at {origin()}: the shapes must be equal"
+        )
+    return target
+
+
+def mse_loss(x: Tensor, target: Any, reduction: str = "mean") -> Tensor:
+    """The squared difference."""
+    return _reduced((x - _alike(x, target, "mse_loss")).square(), ones_like(x), reduction)
+
+
+def binary_cross_entropy_with_logits(logits: Tensor, target: Any, *, reduction: str = "mean") -> Tensor:
+    """The loss of `sigmoid(logits)` against probabilities, computed without overflow."""
+    target = _alike(logits, target, "binary_cross_entropy_with_logits")
+    log_total = stack([logits, zeros_like(logits)], -1).logsumexp(-1)
+    return _reduced(log_total - logits * target, ones_like(logits), reduction)

@@ -4,16 +4,22 @@ import math
 
 import numpy as np
 
+from glassgrad.context import origin
+from glassgrad.errors import ShapeError
 from glassgrad.rng import host_generator
 from glassgrad.state import State
 
-_GAINS = {"linear": 1.0, "sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2)}
+
+def calculate_gain(nonlinearity: str, param: float = 0.01) -> float:
+    """The scale that keeps the variance through an activation. `param` is a leaky ReLU's slope."""
+    leaky = math.sqrt(2 / (1 + param**2))
+    return {"linear": 1, "sigmoid": 1, "tanh": 5 / 3, "relu": math.sqrt(2), "leaky_relu": leaky}[nonlinearity]
 
 
-def constant_(state: State, value: float) -> None:
+def constant_(state: State, val: float) -> None:
     """One value everywhere."""
     shape = state.shape
-    state.initialise(lambda: np.full(shape, value))
+    state.initialise(lambda: np.full(shape, val))
 
 
 def zeros_(state: State) -> None:
@@ -38,13 +44,19 @@ def normal_(state: State, mean: float = 0.0, std: float = 1.0) -> None:
     state.initialise(lambda: rng.standard_normal(shape, np.float32) * std + mean)
 
 
+def _fans(weight: State) -> tuple[int, int]:
+    if weight.ndim != 2:
+        raise ShapeError(f"{origin()}: this initialiser needs a matrix [out, in], not {weight.describe()}")
+    return weight.shape[1], weight.shape[0]
+
+
 def _xavier_std(weight: State, gain: float) -> float:
-    fan_out, fan_in = weight.shape
-    return gain * math.sqrt(2 / (fan_in + fan_out))
+    return gain * math.sqrt(2 / sum(_fans(weight)))
 
 
-def _kaiming_std(weight: State, nonlinearity: str) -> float:
-    return _GAINS[nonlinearity] / math.sqrt(weight.shape[1])
+def _kaiming_std(weight: State, a: float, mode: str, nonlinearity: str) -> float:
+    fan = dict(zip(("fan_in", "fan_out"), _fans(weight)))[mode]
+    return calculate_gain(nonlinearity, a) / math.sqrt(fan)
 
 
 def _uniform_with_std(weight: State, std: float) -> None:
@@ -61,11 +73,15 @@ def xavier_normal_(weight: State, gain: float = 1.0) -> None:
     normal_(weight, std=_xavier_std(weight, gain))
 
 
-def kaiming_uniform_(weight: State, *, nonlinearity: str = "relu") -> None:
+def kaiming_uniform_(
+    weight: State, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> None:
     """Uniform with variance `gain² / fan_in`."""
-    _uniform_with_std(weight, _kaiming_std(weight, nonlinearity))
+    _uniform_with_std(weight, _kaiming_std(weight, a, mode, nonlinearity))
 
 
-def kaiming_normal_(weight: State, *, nonlinearity: str = "relu") -> None:
+def kaiming_normal_(
+    weight: State, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> None:
     """Normal with variance `gain² / fan_in`."""
-    normal_(weight, std=_kaiming_std(weight, nonlinearity))
+    normal_(weight, std=_kaiming_std(weight, a, mode, nonlinearity))

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from glassgrad import ops, registry
+from glassgrad.creation import as_tensors
 from glassgrad.errors import UserError
 from glassgrad.nn import functional, init
 from glassgrad.nn.module import Module
@@ -40,14 +41,14 @@ class Embedding(Module):
 class LayerNorm(Module):
     """Layer normalisation over the last dimension."""
 
-    def __init__(self, width: int, eps: float = 1e-5, bias: bool = True) -> None:
+    def __init__(self, width: int, eps: float = 1e-5, *, bias: bool = True) -> None:
         self.eps = eps
         self.weight: Parameter = Parameter.zeros((width,))
         self.bias: Parameter | None = Parameter.zeros((width,)) if bias else None
         init.ones_(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.layer_norm(x, self.weight, self.bias, self.eps)
+        return functional.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
 
 
 class RMSNorm(Module):
@@ -59,7 +60,7 @@ class RMSNorm(Module):
         init.ones_(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.rms_norm(x, self.weight, self.eps)
+        return functional.rms_norm(x, self.weight.shape, self.weight, self.eps)
 
 
 class Dropout(Module):
@@ -97,6 +98,54 @@ class Tanh(Activation):
 
     def __init__(self) -> None:
         super().__init__("tanh")
+
+
+class Sigmoid(Activation):
+    """`1 / (1 + exp(-x))`."""
+
+    def __init__(self) -> None:
+        super().__init__("sigmoid")
+
+
+class SiLU(Activation):
+    """`x * sigmoid(x)`."""
+
+    def __init__(self) -> None:
+        super().__init__("silu")
+
+
+class Identity(Module):
+    """A layer that does nothing."""
+
+    def forward(self, x: Any) -> Any:
+        return x
+
+
+class Flatten(Module):
+    """All dimensions but the batch, as one."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return as_tensors([x])[0].flatten(1)
+
+
+class CrossEntropyLoss(Module):
+    """`functional.cross_entropy`, with its keyword options fixed."""
+
+    def __init__(self, **options: Any) -> None:
+        self.options = options
+
+    def forward(self, logits: Tensor, target: Any) -> Tensor:
+        return functional.cross_entropy(logits, target, **self.options)
+
+
+class MSELoss(Module):
+    """`functional.mse_loss`."""
+
+    def __init__(self, reduction: str = "mean") -> None:
+        self.reduction = reduction
+
+    def forward(self, x: Tensor, target: Any) -> Tensor:
+        return functional.mse_loss(x, target, self.reduction)
 
 
 class GELU(Module):

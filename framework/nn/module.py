@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -16,6 +16,15 @@ from glassgrad.state import Parameter, State
 from glassgrad.trace import set_attribute
 
 _parents: weakref.WeakKeyDictionary[Module, tuple[weakref.ref[Module], str]] = weakref.WeakKeyDictionary()
+
+
+def _refuse_hidden_members(name: str, value: Any) -> None:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    if not name.startswith("_") and any(isinstance(item, Module | Parameter) for item in items):
+        raise TypeError(
+            f"what is in the plain {type(value).__name__} {name!r} would not be trained or saved; "
+            "use nn.ModuleList or nn.ModuleDict"
+        )
 
 
 class Module(Watched):
@@ -31,13 +40,18 @@ class Module(Watched):
         return module
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, list | tuple) and any(isinstance(item, Module | Parameter) for item in value):
-            raise TypeError(f"what is in the plain list {name!r} would not be trained; use nn.ModuleList")
+        _refuse_hidden_members(name, value)
+        if isinstance(vars(self).get(name), State) and not isinstance(value, State | None):
+            raise TypeError(f"{name!r} is state, which this would replace; use {name}.assign(...)")
         if isinstance(value, Module):
             _parents.setdefault(value, (weakref.ref(self), name))
         if name not in vars(self) or not same(vars(self)[name], value):
             Watched.announce()
         set_attribute(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        Watched.announce()
+        super().__delattr__(name)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "backend"}
@@ -48,7 +62,7 @@ class Module(Watched):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if context.trace:
-            context.trace.guards.explore(self)
+            context.trace.survey.explore(self)
         outer = context.module, context.backend
         context.module, context.backend = self, self.backend
         try:
@@ -65,6 +79,7 @@ class Module(Watched):
 
     def _members(self, prefix: str, seen: set[int]) -> Iterator[tuple[str, Module | State]]:
         for name, value in vars(self).items():
+            _refuse_hidden_members(name, value)  # a list may have been filled since it was set
             if isinstance(value, Module | State) and id(value) not in seen:
                 seen.add(id(value))
                 yield prefix + name, value
@@ -82,6 +97,21 @@ class Module(Watched):
     def modules(self) -> Iterator[Module]:
         """`named_modules` without the names."""
         return (module for _, module in self.named_modules())
+
+    def children(self) -> Iterator[Module]:
+        """The modules directly below this one."""
+        return iter(dict.fromkeys(value for value in vars(self).values() if isinstance(value, Module)))
+
+    def apply(self, function: Callable[[Module], Any]) -> Self:
+        """Call `function` on every module below this one, and then on this one."""
+        for child in self.children():
+            child.apply(function)
+        function(self)
+        return self
+
+    def register_buffer(self, name: str, value: Any) -> None:
+        """Add state that is saved with the weights but not trained."""
+        setattr(self, name, State(value))
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         """Every parameter once; a tied one goes by its first name."""
@@ -115,7 +145,7 @@ class Module(Watched):
             parameter.requires_grad = requires_grad
         return self
 
-    def zero_grad(self) -> None:
+    def zero_grad(self, set_to_none: Literal[True] = True) -> None:
         """Forget the parameters' gradients. No memory is written."""
         for parameter in self.parameters():
             parameter.grad = None
@@ -140,6 +170,8 @@ def load_states(states: Mapping[str, State], values: Mapping[str, Any], strict: 
     for name in shared:
         if (found := tuple(values[name].shape)) != states[name].shape:
             raise UserError(f"{name} has shape {list(found)}, but {list(states[name].shape)} is needed")
+        if states[name].dtype.kind != "f" and np.asarray(values[name]).dtype.kind == "f":
+            raise UserError(f"{name} holds floats, but {states[name].dtype} is needed")
     for name in shared:
         states[name].assign(np.asarray(values[name]))
 
@@ -149,13 +181,17 @@ class ModuleList(Module):
 
     def __init__(self, modules: Iterable[Module] = ()) -> None:
         self.length = 0
-        for module in modules:
-            self.append(module)
+        self.extend(modules)
 
     def append(self, module: Module) -> None:
         """Add a module at the end."""
         setattr(self, str(self.length), module)
         self.length += 1
+
+    def extend(self, modules: Iterable[Module]) -> None:
+        """Add several."""
+        for module in modules:
+            self.append(module)
 
     def __len__(self) -> int:
         return self.length
@@ -168,6 +204,32 @@ class ModuleList(Module):
 
     def __setitem__(self, index: int, module: Module) -> None:
         setattr(self, str(range(self.length)[index]), module)
+
+
+class ModuleDict(Module):
+    """Modules by name. Each is also an attribute."""
+
+    def __init__(self, modules: Mapping[str, Module] | None = None) -> None:
+        for name, module in (modules or {}).items():
+            self[name] = module
+
+    def items(self) -> list[tuple[str, Module]]:
+        """Names and modules, in the order they were added."""
+        return [(name, value) for name, value in vars(self).items() if isinstance(value, Module)]
+
+    def __len__(self) -> int:
+        return len(self.items())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict(self.items()))
+
+    def __getitem__(self, name: str) -> Any:
+        return dict(self.items())[name]
+
+    def __setitem__(self, name: str, module: Module) -> None:
+        if hasattr(self, name) and name not in self:
+            raise KeyError(f"{name!r} is already an attribute of every module")
+        setattr(self, name, module)
 
 
 class Sequential(ModuleList):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from glassgrad import ops
 from glassgrad.creation import stack, tensor
+from glassgrad.errors import UserError
 from glassgrad.state import Parameter
 from glassgrad.tensors import Tensor
 
@@ -15,14 +16,17 @@ def total_norm(tensors: Sequence[Tensor]) -> Tensor:
 
 def clip_factor(norm: Tensor, max_norm: float) -> Tensor:
     """What to multiply gradients by so that their norm is at most `max_norm`."""
+    if not isinstance(max_norm, Tensor) and not max_norm >= 0:
+        raise UserError(f"the norm to clip to must not be negative, but is {max_norm}")
     return (max_norm / (norm + 1e-6)).minimum(1.0)
 
 
-def clip_grad_norm_(parameters: Iterable[Parameter], max_norm: float) -> Tensor:
+def clip_grad_norm_(parameters: Parameter | Iterable[Parameter], max_norm: float) -> Tensor:
     """Shrink the gradients to a total norm of `max_norm`, and return the norm that they had.
 
     `optimizer.step(max_norm=...)` makes the same update without rewriting the gradients.
     """
+    parameters = [parameters] if isinstance(parameters, Parameter) else parameters
     grads = {parameter: grad for parameter in parameters if (grad := parameter.grad) is not None}
     norm = total_norm(list(grads.values()))
     factor = clip_factor(norm, max_norm)

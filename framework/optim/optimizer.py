@@ -1,7 +1,8 @@
 """What all optimisers share: groups, clearing gradients, clipping, and keeping NaN out of the weights."""
 
+from collections import UserDict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,30 +18,38 @@ from glassgrad.tensors import Tensor
 from glassgrad.trace import check
 
 
-class Group(dict[str, Any], Tracked):
+class Group(UserDict[str, Any], Tracked):
     """Parameters and their settings. `group["lr"] = ...` reaches compiled steps without a new trace."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        super().__init__(settings, params=list(dict.fromkeys(settings["params"])))
-        self.lr = State.zeros((), self["params"][0].dtype if self["params"] else np.float32)
-        self["lr"] = settings["lr"]
+        parameters = list(dict.fromkeys(settings["params"]))
+        self.lr = State.zeros((), parameters[0].dtype if parameters else np.float32)
+        super().__init__(settings, params=parameters)
 
     def __setitem__(self, name: str, value: Any) -> None:
+        if name in ("lr", "eps", "momentum", "weight_decay") and not (
+            isinstance(value, Tensor) or value >= 0
+        ):
+            raise UserError(f"{name} must not be negative, but is {value}")
         if name == "lr":
-            if not isinstance(value, Tensor) and not value >= 0:
-                raise UserError(f"the learning rate must not be negative, but is {value}")
             self.lr.assign(value)
-            # What a compiled step assigns is only known on the device.
-            value = None if context.trace else value
-        super().__setitem__(name, value)
+        if name != "lr" or not isinstance(value, Tensor):
+            self.data[name] = value
+        self.data.setdefault(name, 0.0)
 
     def __getitem__(self, name: str) -> Any:
-        value = self.get(name)
-        if name == "lr" and (context.trace or value is None):
-            return self.lr.read() if context.trace else self.lr.item()
+        if name == "lr":
+            if context.trace:
+                return self.lr.read()
+            # The number as it was given, unless a tensor or a compiled step has set another since.
+            return (
+                self.data[name]
+                if (now := self.lr.item()) == self.lr.dtype.type(self.data[name]).item()
+                else now
+            )
         if context.trace:
-            context.trace.guards.pin((id(self), name), lambda: self.get(name))
-        return super().__getitem__(name)
+            context.trace.guards.pin((id(self), name), lambda: self.data.get(name))
+        return self.data[name]
 
 
 class Optimizer(Tracked):
@@ -77,7 +86,7 @@ class Optimizer(Tracked):
         for group in self.param_groups:
             group["lr"] = value
 
-    def zero_grad(self) -> None:
+    def zero_grad(self, set_to_none: Literal[True] = True) -> None:
         """Forget all gradients, in constant time."""
         self._ledger.clear()
 
@@ -89,7 +98,9 @@ class Optimizer(Tracked):
         with no_grad(), use_backend(self.backend):
             grads = {p: grad for p in self.state if (grad := p.grad) is not None}
             norm = total_norm(list(grads.values()))
-            scale = clip_factor(norm, max_norm) if max_norm else ones_like(norm)
+            scale = (
+                clip_factor(norm, max_norm) if isinstance(max_norm, Tensor) or max_norm else ones_like(norm)
+            )
             # The flag stays down until the host has seen it, so a device may run steps ahead.
             self.finite.assign(self.finite & norm.isfinite())
             for group in self.param_groups:

@@ -15,7 +15,7 @@ class Relu(Op):
         return where(x < 0, 0, x)
 
     def backward(self, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
-        return where(out > 0, grad, 0)
+        return where(out <= 0, 0, grad)
 
 
 class Sigmoid(Op):

@@ -8,6 +8,7 @@ import numpy as np
 from glassgrad import Example, Op, Tensor, arange, int64, ops, require, where, zeros_like
 from glassgrad.backend import Array
 from glassgrad.examples import integers
+from glassgrad.indexing import in_range
 from glassgrad.op import Primitive, Spec
 
 
@@ -132,11 +133,11 @@ class Gather(Op):
     def flat_positions(self, x: Tensor, index: Tensor) -> Tensor:
         inside = all(dim == self.dim or a <= b for dim, (a, b) in enumerate(zip(index.shape, x.shape)))
         require(index.ndim == x.ndim and inside, f"the index may be larger only in dimension {self.dim}")
-        flat = index.long() * math.prod(x.shape[self.dim + 1 :])
+        flat = in_range(index, x.shape[self.dim]) * math.prod(x.shape[self.dim + 1 :])
         for dim, size in enumerate(index.shape):
             if dim != self.dim:
                 flat += arange(size).reshape(size, *[1] * (x.ndim - dim - 1)) * math.prod(x.shape[dim + 1 :])
-        return where((index >= 0) & (index < x.shape[self.dim]), flat, -1).flatten()
+        return flat.flatten()
 
     def forward(self, x: Tensor, index: Tensor) -> Tensor:
         require(index.dtype.kind in "iu", "positions must be integers")

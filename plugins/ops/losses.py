@@ -4,6 +4,8 @@ import math
 from typing import Any
 
 from glassgrad import Example, Op, Tensor, arange, cat, int32, ops, require, where
+from glassgrad.context import context
+from glassgrad.creation import as_tensors
 from glassgrad.examples import booleans, integers, positive
 
 
@@ -62,8 +64,17 @@ class LinearCrossEntropy(Op):
     def saved(self) -> int:  # type: ignore[override]
         return sum(self.wanted)
 
+    def __call__(self, *inputs: Any) -> Tensor:
+        _, *needed = (context.grad_enabled and x.requires_grad for x in as_tensors(inputs))
+        if any(needs and not wanted for needs, wanted in zip(needed, (False, *self.wanted))):
+            raise NotImplementedError(
+                "linear_cross_entropy has gradients only for what is `wanted`, not its mask"
+            )
+        return super().__call__(*inputs)
+
     def forward(self, target: Tensor, weight: Tensor, x: Tensor, table: Tensor, *bias: Tensor) -> Any:
         require(target.shape == weight.shape == x.shape[:-1], "there must be one target for each row of x")
+        require(len(self.wanted) == 2 + len(bias), "`wanted` needs a flag for x, the table and any bias")
         rule = CrossEntropy(self.smoothing)
         runs = max(math.ceil(target.numel() * len(table) / self.most_logits), 1)
         losses, d_rows, sums = [], [], []
@@ -82,7 +93,5 @@ class LinearCrossEntropy(Op):
         return cat(losses).sum(), *(grad for grad, wanted in zip(grads, self.wanted) if wanted)
 
     def backward(self, grad: Tensor, out: Any, target: Tensor, weight: Tensor, *inputs: Tensor) -> Any:
-        if weight.requires_grad:
-            raise NotImplementedError("linear_cross_entropy has no gradient for its mask")
         saved = iter(out[1:] if self.saved else ())
         return None, None, *(grad * next(saved) if wanted else None for wanted in self.wanted)

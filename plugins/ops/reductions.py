@@ -78,12 +78,15 @@ class Var(Op):
     correction: int = 1
     examples = [*EVERY_WAY[:2], Example((3, 4), dims=(1,), correction=0)]
 
+    def freedom(self, x: Tensor) -> int:
+        return max(_count(x, self.dims) - self.correction, 0)
+
     def forward(self, x: Tensor) -> Tensor:
         centred = x - x.mean(self.dims, keepdim=True)
-        return centred.square().sum(self.dims, keepdim=True) / (_count(x, self.dims) - self.correction)
+        return centred.square().sum(self.dims, keepdim=True) / self.freedom(x)
 
     def backward(self, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
-        return 2 * grad * (x - x.mean(self.dims, keepdim=True)) / (_count(x, self.dims) - self.correction)
+        return 2 * grad * (x - x.mean(self.dims, keepdim=True)) / self.freedom(x)
 
 
 class SumOfSquares(Op):

@@ -114,7 +114,7 @@ class Abs(Op):
     examples = ANYWHERE
 
     def forward(self, x: Tensor) -> Tensor:
-        return where(x < 0, -x, x)
+        return where(x <= 0, 0 - x, x)  # unlike `-x`, this gives +0 for either zero
 
     def backward(self, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
         return grad * x.sign()

@@ -29,14 +29,15 @@ class Softmax(Op):
 
 
 class LogSoftmax(Op):
-    """`x - log(sum(exp(x)))` along `dim`."""
+    """`x - log(sum(exp(x)))` along `dim`. A row that is all `-inf` stays so."""
 
     dim: int = -1
     examples = ROWS
 
     def forward(self, x: Tensor) -> Tensor:
         shifted = x - _peak(x, self.dim)
-        return shifted - shifted.exp().sum(self.dim, keepdim=True).log()
+        total = shifted.exp().sum(self.dim, keepdim=True)
+        return shifted - where(total == 0, 0, total.log())
 
     def backward(self, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
         return grad - out.exp() * grad.sum(self.dim, keepdim=True)
@@ -53,4 +54,4 @@ class Logsumexp(Op):
         return peak + (x - peak).exp().sum(self.dims, keepdim=True).log()
 
     def backward(self, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
-        return grad * (x - out).exp()
+        return grad * (x - where(out == -np.inf, 0, out)).exp()  # a row of -inf gets zeros, not NaN

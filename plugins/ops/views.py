@@ -173,9 +173,8 @@ class Split(Op):
     examples = [Example((2, 9), sizes=(2, 3, 4), dim=1)]
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        require(
-            sum(self.sizes) == x.shape[self.dim], f"{list(self.sizes)} do not add up to dimension {self.dim}"
-        )
+        fits = sum(self.sizes) == x.shape[self.dim] and min(self.sizes, default=0) >= 0
+        require(fits, f"dimension {self.dim} cannot be cut into {list(self.sizes)}")
         return [ops.slice(x, ranges=ranges) for ranges in pieces(x.shape, self.dim, self.sizes)]
 
     def backward(self, grad: Any, out: Any, x: Tensor) -> Tensor:
