@@ -1,0 +1,87 @@
+"""The written kernels against NumPy, on sizes that fall between tiles, and on every thread count."""
+
+import numpy as np
+import pytest
+
+import glassgrad as gg
+from glassgrad.nn import functional as F
+
+
+def on(backend, function, *arrays, **options):
+    with gg.use_backend(backend, **options):
+        return function(*map(gg.tensor, arrays)).numpy()
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_matmul_of_any_size_and_layout(seed):
+    rng = np.random.default_rng(seed)
+    rows, columns, depth = (int(rng.choice([1, 2, 5, 7, 13, 33, 64, 97, 515, 1100])) for _ in range(3))
+    turn_a, turn_b = rng.integers(2, size=2)
+    a = rng.standard_normal((depth + 3, rows + 1) if turn_a else (rows + 1, depth + 3), np.float32)
+    b = rng.standard_normal((columns + 2, depth) if turn_b else (depth, columns + 2), np.float32)
+
+    def product(a, b):
+        return (a.T if turn_a else a)[1:, 3:] @ (b.T if turn_b else b)[:, :-2]
+
+    exact = product(a.astype(float), b.astype(float))
+    np.testing.assert_allclose(on("cpu", product, a, b, threads=1 + seed % 5), exact, atol=2e-5 * depth**0.5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_attention_with_any_spans(seed):
+    rng = np.random.default_rng(seed)
+    batch, queries, keys, heads, width = (int(rng.choice(sizes)) for sizes in SIZES)
+    q, k, v = (rng.standard_normal((batch, n, heads, width), np.float32) for n in (queries, keys, keys))
+    start, stop = rng.integers(-3, keys + 3, (2, batch, queries)).astype([np.int32, np.int64][seed % 2])
+
+    def everything(q, k, v):
+        gg.manual_seed(seed)
+        inputs = [gg.tensor(x, requires_grad=True) for x in (q, k, v)]
+        out = F.attention(*inputs, gg.nn.Span(start, stop), dropout=0.25 * (seed % 3 == 0))
+        out.backward(q)
+        return gg.cat([x.flatten() for x in [out.detach(), *(x.grad for x in inputs)]])
+
+    np.testing.assert_allclose(on("cpu", everything, q, k, v), on("numpy", everything, q, k, v), atol=1e-4)
+
+
+SIZES = [1, 3], [1, 1, 16, 45], [1, 17, 200], [1, 3], [3, 32, 80]
+
+
+@pytest.mark.parametrize("shape", [(30_000_000,), (3000, 10_000)])
+def test_long_sums_keep_their_digits(shape):
+    total = on("cpu", lambda x: x.sum(), np.full(shape, 0.1, np.float32))
+    assert total == pytest.approx(3e6, rel=5e-5)
+
+
+@pytest.mark.parametrize(("name", "low", "high"), [("exp", -85, 88), ("tanh", -10, 10), ("erf", -5, 5), ("log", 0, 9)])
+def test_elementary_functions_are_good_to_a_few_ulps(name, low, high):
+    x = np.concatenate([np.linspace(low, high, 50_001)[1:], np.geomspace(1e-20, 1, 1000)]).astype(np.float32)
+    function = getattr(gg.Tensor, name)
+    np.testing.assert_allclose(on("cpu", function, x), on("numpy", function, x.astype(float)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("bad", [-1, 5, 2**40])
+def test_a_bad_id_stops_the_step_before_the_update(bad):
+    with gg.use_backend("cpu"):
+        table = gg.nn.Embedding(5, 4096)
+        optimiser, before = gg.optim.SGD(table.parameters(), lr=1.0), table.weight.numpy()
+
+        @gg.compile
+        def step(ids):
+            optimiser.zero_grad()
+            table(ids).sum().backward()
+            optimiser.step()
+
+        with pytest.raises(IndexError, match=f"{bad} is not between 0 and 4"):
+            step(np.array([0] * 50 + [bad]))
+        np.testing.assert_array_equal(table.weight.numpy(), before)
+        step(np.array([0] * 51))
+        np.testing.assert_allclose(table.weight.numpy()[0], before[0] - 51)
+
+
+def test_a_users_op_is_not_taken_for_a_built_in_of_the_same_name():
+    class Attention(gg.Op, register=False):
+        def forward(self, x):
+            return x * 2
+
+    assert on("cpu", Attention(), np.ones(3)).tolist() == [2, 2, 2]
