@@ -24,9 +24,9 @@ model:
   label_smoothing: 0.0
 
 train:
-  steps: 600
+  steps: 1000
   batch_size: 12
-  eval_every: 300
+  eval_every: 500
 
 optim:
   lr: 2e-3

@@ -24,7 +24,7 @@ def run(arguments: Namespace) -> None:
     config = folder.read_config()
     length = {name: getattr(arguments, name) for name in LENGTHS}
     if any(value is not None for value in length.values()):
-        config["train"] |= length
+        config["train"] |= length | {"patience": None}  # or a run that stopped early would stop again
     if arguments.backend:
         config["backend"] = {"name": arguments.backend}
     resume_run(folder, checked(Settings, config))

@@ -18,7 +18,9 @@ from glassgrad.experiments.tasks.base import Model, Splits, Task
 from glassgrad.plugins.models.gpt2 import pretrained_tokenizer
 from glassgrad.plugins.models.tokenizers import TokenizerSettings
 
-PROMPT_TOKENS = 8
+# The default prompt is the first few words, found in the first few tokens.
+PROMPT_WORDS = 3
+OPENING_TOKENS = 32
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,8 @@ class LanguageModelling(Task):
     def samples(self, model: Model, splits: Splits, how: SampleSettings) -> list[dict[str, str]]:
         """A continuation of `sample.prompt`, with the same random draws each time."""
         assert isinstance(splits.train, TrainingWindows)
-        prompt = how.prompt or model.tokenizer.decode(splits.train.tokens[:PROMPT_TOKENS].tolist())
+        opening = model.tokenizer.decode(splits.train.tokens[:OPENING_TOKENS].tolist())
+        prompt = " ".join(opening.split()[:PROMPT_WORDS]) if how.prompt is None else how.prompt
         text = model.generate(prompt, how.tokens, temperature=how.temperature, seed=0, include_prompt=False)
         return [{"input": prompt, "output": text}]
 

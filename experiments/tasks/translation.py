@@ -87,7 +87,9 @@ class Translation(Task):
             raise UserError(f"every pair is over {limit} tokens: raise data.max_length and model.max_length")
         notes = list(pairs.notes)
         if long := len(pairs.train) - len(kept):
-            notes.append(f"left out of training {long:,} pairs over {limit} tokens (data.max_length)")
+            notes.append(
+                f"pairs left out of training for having over {limit} tokens (data.max_length): {long:,}"
+            )
         train, validation = PairExamples(model, pairs.train, kept), PairExamples(model, pairs.validation)
         test = PairExamples(model, pairs.test) if pairs.test else None
         return Splits(train, validation, test, pairs.digest, notes)

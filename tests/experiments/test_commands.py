@@ -101,4 +101,4 @@ def test_own_pairs_with_an_overlong_one(train, tiny_translator):
     rows = [f"number {n}\tnuméro {n}\n" for n in range(40)]
     Path("my pairs (1).tsv").write_text("".join(["long " * 50 + "\tlong\n", *rows]), encoding="utf-8")
     finished = train(*tiny_translator, "data.path=my pairs (1).tsv", "data.first=30", "data.max_length=20")
-    assert "left out of training 1 pairs over 20 tokens" in finished.err and "built-in" not in finished.err
+    assert "over 20 tokens (data.max_length): 1." in finished.err and "built-in" not in finished.err

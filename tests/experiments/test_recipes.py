@@ -44,7 +44,11 @@ def test_mnist(train, glassgrad, real_data):
 )
 def test_a_short_form_learns(recipe, train):
     train(
-        f"experiment={recipe}", "train.steps=8", "train.batch_size=8", "train.eval_batches=1", "score.beam=2"
+        f"experiment={recipe}",
+        "train.steps=16",
+        "train.batch_size=16",
+        "train.eval_batches=1",
+        "score.beam=2",
     )
     config = gg.load("run").config
     choices = next(

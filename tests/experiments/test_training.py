@@ -93,6 +93,8 @@ def test_early_stopping_keeps_best_and_last_apart(train, glassgrad, tiny_lm):
     assert figures["best_val_loss"] == min(column("val_loss").values()) < figures["val_loss"]
     for model, key in (("run", "best_val_loss"), ("run/last", "val_loss")):
         assert json.loads(glassgrad("evaluate", model, "--json").out)["loss"] == pytest.approx(figures[key])
+    glassgrad("resume", "run", "--steps", figures["steps"] + 5)
+    assert result()["steps"] == figures["steps"] + 5
 
 
 @pytest.mark.parametrize(("loss_of_mean", "share_of_last"), [(0.5, 0.5), (1.5, 1.0)])
