@@ -99,7 +99,9 @@ def main() -> None:
     """Print the table."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("recipes", nargs="*", default=RECIPES)
-    parser.add_argument("--torch-compile", action="store_true", help="time it too; takes minutes and a C++ compiler")
+    parser.add_argument(
+        "--torch-compile", action="store_true", help="time it too; takes minutes and a C++ compiler"
+    )
     parser.add_argument("--threads", type=int, help="for both; default: all cores")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
@@ -112,7 +114,10 @@ def main() -> None:
     for recipe in options.recipes:
         ms = {name: 1e3 * s for name, s in measure(recipe, options.torch_compile, options.rounds).items()}
         gain, eager_gain = min(ms[name] for name in peers) / ms["compiled"], ms["PyTorch"] / ms["eager"]
-        times = [f"{ms[name]:.3g}" if ms[name] < 100 else f"{ms[name]:.0f}" for name in [*peers, "compiled", "eager"]]
+        times = [
+            f"{ms[name]:.3g}" if ms[name] < 100 else f"{ms[name]:.0f}"
+            for name in [*peers, "compiled", "eager"]
+        ]
         rows.append([recipe, *times[:-1], f"{gain:.2f}x", times[-1], f"{eager_gain:.2f}x"])
     print(f"{machine(backend.threads)}, PyTorch {torch.__version__}\n\n{table(rows)}")
 

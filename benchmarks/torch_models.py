@@ -20,7 +20,9 @@ class Twin:
 
     def __init__(self, model: Any) -> None:
         self.kind, self.config, self.training = model.name, model.config, True
-        self.weights = {name: torch.tensor(p.numpy(), requires_grad=True) for name, p in model.named_parameters()}
+        self.weights = {
+            name: torch.tensor(p.numpy(), requires_grad=True) for name, p in model.named_parameters()
+        }
         if getattr(self.config, "positions", "sinusoidal") == "sinusoidal" and self.kind != "mlp":
             self.waves = torch.tensor(model.positions.table.numpy())
 
@@ -29,7 +31,10 @@ class Twin:
         if self.kind != "transformer":
             return [torch.tensor(batch[0]), torch.tensor(np.where(batch.weight, batch[1], -100)).long()]
         sources, targets = (
-            [slice(a, a + np.count_nonzero((side.start == a) & (side.stop > a))) for a in np.unique(side.start)]
+            [
+                slice(a, a + np.count_nonzero((side.start == a) & (side.stop > a)))
+                for a in np.unique(side.start)
+            ]
             for side in (batch.source, batch.target)
         )
 
@@ -39,7 +44,12 @@ class Twin:
 
         source = padded(batch.source.ids, sources, -1)
         seen = (source >= 0)[:, None, None]
-        return [source.clamp(min=0), seen, padded(batch.target.ids, targets, 0), padded(batch.labels, targets, -100)]
+        return [
+            source.clamp(min=0),
+            seen,
+            padded(batch.target.ids, targets, 0),
+            padded(batch.labels, targets, -100),
+        ]
 
     def loss(self, *inputs: torch.Tensor) -> torch.Tensor:
         """The mean cross-entropy."""
@@ -62,7 +72,9 @@ class Twin:
         sharing = self.config.share_embeddings
         x = self.embed("target_embedding" if sharing == "all" else "source_embedding", source)
         memory = self.stack("encoder", self.config.encoder_blocks, x, seen=seen)
-        x = self.stack("decoder", self.config.decoder_blocks, self.embed("target_embedding", target), True, seen, memory)
+        x = self.stack(
+            "decoder", self.config.decoder_blocks, self.embed("target_embedding", target), True, seen, memory
+        )
         return self.linear("head" if sharing == "none" else "target_embedding", x)
 
     def linear(self, name: str, x: torch.Tensor) -> torch.Tensor:
@@ -99,7 +111,13 @@ class Twin:
         return x if self.config.pre_norm else self.norm(f"{name}_norm", x)
 
     def stack(
-        self, name: str, depth: int, x: torch.Tensor, causal: bool = False, seen: Any = None, memory: Any = None
+        self,
+        name: str,
+        depth: int,
+        x: torch.Tensor,
+        causal: bool = False,
+        seen: Any = None,
+        memory: Any = None,
     ) -> torch.Tensor:
         for block in (f"{name}.blocks.{number}" for number in range(depth)):
             x = self.residual(f"{block}.attention", x, self.attend, None, seen, causal)

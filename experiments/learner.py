@@ -1,7 +1,7 @@
 """One training step: forward, backward, clip and update, as compiled plans."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,13 +26,19 @@ class Outcome(NamedTuple):
 def make_optimiser(model: Model, optim: OptimSettings) -> gg.optim.Optimizer:
     """The optimiser of the model's trainable parameters. Biases and gains do not decay."""
     trainable = [p for p in model.parameters() if p.requires_grad]
-    groups = [
-        {"params": [p for p in trainable if p.ndim > 1], "weight_decay": optim.weight_decay},
+    outputs = model.output_layers()
+    tables = {m.weight for m in model.modules() if isinstance(m, gg.nn.Embedding) or m in outputs}
+    matrices = [p for p in trainable if p.ndim > 1]
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in matrices if p not in tables], "weight_decay": optim.weight_decay},
+        {"params": [p for p in matrices if p in tables], "weight_decay": optim.weight_decay, "muon": False},
         {"params": [p for p in trainable if p.ndim <= 1], "weight_decay": 0.0},
     ]
     groups = [group for group in groups if group["params"]]
     if optim.name == "sgd":
         return gg.optim.SGD(groups, lr=optim.lr, momentum=optim.momentum)
+    if optim.name == "muon":
+        return gg.optim.Muon(groups, optim.lr, optim.momentum, betas=optim.betas, eps=optim.eps)
     kind = gg.optim.AdamW if optim.name == "adamw" else gg.optim.Adam
     return kind(groups, lr=optim.lr, betas=optim.betas, eps=optim.eps)
 

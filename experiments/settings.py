@@ -69,7 +69,7 @@ class TrainSettings(BatchSettings):
 class OptimSettings:
     """The `optim` keys. The schedule is in shares of the run, so it follows any length."""
 
-    name: Literal["sgd", "adam", "adamw"]
+    name: Literal["sgd", "adam", "adamw", "muon"]
     lr: NonNegative
     schedule: Literal["constant", "cosine"]
     warmup: Annotated[float, Field(ge=0, lt=1)]

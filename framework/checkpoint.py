@@ -97,11 +97,11 @@ def iter_arrays(path: Path) -> Iterator[tuple[str, np.ndarray]]:
         raise UserError(f"{path} is {what}") from None
 
 
-def write_config(folder: Path, model: str, config: Mapping[str, Any]) -> None:
+def write_config(folder: Path, model: str, config: Mapping[str, Any], quantized: Mapping[str, int]) -> None:
     """Write `config.json`, last, since it lists the other files."""
     files = sorted(path.name for path in folder.iterdir())
     content = {"format": "glassgrad", "format_version": FORMAT_VERSION, "model": model, "config": config}
-    text = json.dumps(content | {"files": files}, indent=2, ensure_ascii=False)
+    text = json.dumps(content | {"quantized": quantized, "files": files}, indent=2, ensure_ascii=False)
     (folder / CONFIG).write_text(text + "\n", encoding="utf-8")
 
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from glassgrad import checkpoint, registry
 from glassgrad.backend import Backend, use_backend
 from glassgrad.errors import UserError
-from glassgrad.nn.module import Module
+from glassgrad.nn.layers import Linear
+from glassgrad.nn.module import Module, load_states, require_names
+from glassgrad.nn.quantized import Quantized
 
 
 class Model(Module):
@@ -42,7 +44,31 @@ class Model(Module):
             if state is not None:
                 checkpoint.write_arrays(new / checkpoint.STATE, state)
             self.save_assets(new)
-            checkpoint.write_config(new, self.name, dataclasses.asdict(self.config))
+            checkpoint.write_config(new, self.name, dataclasses.asdict(self.config), self.quantized())
+
+    def quantize(self, kind: str) -> Self:
+        """Store the weights of linear layers in `int8` or `int4`, in place, for inference.
+
+        Those in `output_layers` stay in 8 bits, as every logit depends on them directly.
+        """
+        if kind not in ("int8", "int4"):
+            raise UserError(f"weights are quantised to int8 or int4, not {kind!r}")
+        if self.quantized():
+            raise UserError("this model is quantised already")
+        outputs = self.output_layers()
+        with use_backend(self.backend):
+            for layer in [layer for layer in self.modules() if isinstance(layer, Linear) or layer in outputs]:
+                bits = 8 if kind == "int8" or layer in outputs else 4
+                _replace_weight(layer, Quantized.of(layer.weight, bits, outputs.get(layer)))
+        return self.requires_grad_(False).eval()
+
+    def output_layers(self) -> dict[Any, np.ndarray | None]:
+        """The layers whose `weight` makes logits, each with how large its inputs tend to be, if known."""
+        return {}
+
+    def quantized(self) -> dict[str, int]:
+        """The bits of each quantised weight, by name."""
+        return {name: module.bits for name, module in self.named_modules() if isinstance(module, Quantized)}
 
     def save_assets(self, folder: Path) -> None:
         """Write what the model needs beside its weights, such as a tokenizer."""
@@ -54,6 +80,11 @@ class Model(Module):
     def from_foreign(cls, source: str) -> Model | None:
         """Load another library's folder or hub name, if this model knows it."""
         return None
+
+
+def _replace_weight(layer: Any, weight: Quantized) -> None:
+    del layer.weight  # a module refuses to lose a parameter by mere assignment
+    layer.weight = weight
 
 
 def load(source: str | Path, backend: str | Backend | None = None) -> Any:
@@ -83,6 +114,15 @@ def _from_checkpoint(folder: Path) -> Model:
     except (TypeError, KeyError) as error:
         raise UserError(f"{folder / checkpoint.CONFIG} does not describe a {plugin.name}: {error}") from None
     model = plugin(config)
-    model.load_state_dict(checkpoint.read_arrays(folder / checkpoint.WEIGHTS))
+    layers = {f"{name}.weight": layer for name, layer in model.named_modules()}
+    for name, bits in saved.get("quantized", {}).items():
+        if not hasattr(layers.get(name), "weight"):
+            raise UserError(f"{folder / checkpoint.CONFIG} lists {name} as quantised, which the model lacks")
+        _replace_weight(layers[name], Quantized(layers[name].weight.shape, bits))
+    states, found = dict(model.named_states()), set()
+    for name, array in checkpoint.iter_arrays(folder / checkpoint.WEIGHTS):  # never two copies of them all
+        load_states(states, {name: array}, strict=False)
+        found.add(name)
+    require_names(states.keys(), found)
     model.load_assets(folder)
     return model

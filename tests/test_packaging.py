@@ -36,7 +36,8 @@ def test_imports_point_one_way(layer):
 
 
 @pytest.mark.parametrize(
-    "source", ["from glassgrad import plugins", "def f():\n import mlflow.models", "from ..plugins import ops"]
+    "source",
+    ["from glassgrad import plugins", "def f():\n import mlflow.models", "from ..plugins import ops"],
 )
 def test_the_import_check_sees_every_form(source):
     assert forbidden_imports(source, FORBIDDEN["framework"])

@@ -21,6 +21,8 @@ model:
   activation: gelu
   bias: false
   init_std: 0.02             # null: Xavier
+  zero_init: false           # start each block as the identity
+  qk_norm: false
   label_smoothing: 0.0
 
 train:

@@ -9,6 +9,7 @@ from glassgrad.experiments.commands import flags
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the flags."""
     flags.add_model(parser)
+    flags.add_quantize(parser)
     parser.add_argument("images", metavar="IMAGE", nargs="+", help="a picture of one digit")
     flags.add_json(parser)
 

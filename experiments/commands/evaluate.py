@@ -13,6 +13,7 @@ SCORE_FLAGS = ("beam", "length_penalty", "tokenize", "lowercase")
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the flags."""
     flags.add_model(parser)
+    flags.add_quantize(parser)
     parser.add_argument("--data", dest="path", metavar="PATH", help="text, a table of pairs, or IDX files")
     parser.add_argument("--source", metavar="FILE", help="with --target: two aligned files")
     parser.add_argument("--target", metavar="FILE")

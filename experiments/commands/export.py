@@ -10,6 +10,7 @@ from glassgrad.experiments.commands import flags
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the flags."""
     flags.add_model(parser)
+    flags.add_quantize(parser)
     parser.add_argument("out", metavar="OUT", type=Path, help="a new or empty folder")
     parser.add_argument(
         "--format",

@@ -16,6 +16,13 @@ def add_model(parser: ArgumentParser) -> None:
     parser.add_argument("--backend", default="cpu", help="cpu (the default) or numpy")
 
 
+def add_quantize(parser: ArgumentParser) -> None:
+    """--quantize."""
+    parser.add_argument(
+        "--quantize", choices=("int8", "int4"), help="smaller, faster, slightly worse weights"
+    )
+
+
 def add_json(parser: ArgumentParser) -> None:
     """--json."""
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -33,7 +40,7 @@ def load_model(arguments: Namespace, job: str) -> Any:
         raise UserError(
             f"{arguments.model} is a {type(model).__name__}, which cannot {job.replace('_', ' to ')}"
         )
-    return model
+    return model.quantize(kind) if (kind := getattr(arguments, "quantize", None)) else model
 
 
 def input_lines(file: str | None, encoding: str) -> Iterator[str]:

@@ -9,6 +9,7 @@ from glassgrad.experiments.commands import flags
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the flags."""
     flags.add_model(parser)
+    flags.add_quantize(parser)
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--prompt", action="append", metavar="TEXT", help="may be repeated")
     source.add_argument("--file", help="read the prompt from this file")

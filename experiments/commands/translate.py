@@ -9,6 +9,7 @@ from glassgrad.experiments.commands import flags
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the flags."""
     flags.add_model(parser)
+    flags.add_quantize(parser)
     parser.add_argument("file", metavar="FILE", nargs="?", help="read this instead of stdin")
     parser.add_argument("--beam", type=int, default=1, metavar="K", help="the beam's width (default: 1)")
     parser.add_argument("--length-penalty", type=float, default=1.0, help="higher favours longer output")

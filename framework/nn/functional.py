@@ -4,11 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from glassgrad import ops
 from glassgrad.context import context, origin, scope
 from glassgrad.creation import arange, as_tensors, constant, ones_like, stack, where, zeros_like
 from glassgrad.errors import ShapeError, UserError
 from glassgrad.indexing import in_range
+from glassgrad.nn.quantized import Quantized
 from glassgrad.rng import next_key
 from glassgrad.tensors import Tensor
 
@@ -43,14 +46,16 @@ def one_hot(ids: Tensor, num_classes: int) -> Tensor:
         return (in_range(ids, num_classes).unsqueeze(-1) == arange(num_classes)).long()
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(x: Tensor, weight: Tensor | Quantized, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`."""
+    if isinstance(weight, Quantized):
+        return sum(_given(bias), weight.project(x))
     return ops.linear(x, weight, *_given(bias))
 
 
-def embedding(ids: Any, weight: Tensor) -> Tensor:
+def embedding(ids: Any, weight: Tensor | Quantized) -> Tensor:
     """The rows of `weight` for integer `ids` of any shape."""
-    return ops.embedding(ids, weight)
+    return weight.take(ids) if isinstance(weight, Quantized) else ops.embedding(ids, weight)
 
 
 def _gain(x: Tensor, normalized_shape: Sequence[int], weight: Tensor | None, caller: str) -> Any:
@@ -81,6 +86,7 @@ def rms_norm(
 
 def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """Zero each element with probability `p`, and scale the rest to keep the mean."""
+    (x,) = as_tensors([x])
     return ops.dropout(x, next_key(x.backend), p=p) if training and p else x
 
 
@@ -114,6 +120,7 @@ def attention(
     scale: float | None = None,
 ) -> Tensor:
     """`softmax(q kᵀ * scale) v` on `[batch, positions, heads, width]`. A query with no keys gives zeros."""
+    q, k, v = as_tensors([q, k, v])
     key = [next_key(q.backend)] if dropout else []
     scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
     return ops.attention(q, k, v, *(span or Span(0, k.size(1))), *key, scale=scale, dropout=dropout)
@@ -176,7 +183,7 @@ def cross_entropy(
 
 def linear_cross_entropy(
     x: Tensor,
-    weight: Tensor,
+    weight: Tensor | Quantized,
     target: Any,
     bias: Tensor | None = None,
     mask: Any = None,
@@ -188,6 +195,8 @@ def linear_cross_entropy(
     if reduction == "none":
         raise UserError("linear_cross_entropy gives a sum or a mean; use cross_entropy for each loss")
     target, weights = _targets(x, target, mask, ignore_index)
+    if isinstance(weight, Quantized):
+        weight = weight.take(np.arange(weight.shape[0]))  # fewer floats than a batch's logits
     inputs = _given(x, weight, bias)
     wanted = tuple(context.grad_enabled and tensor.requires_grad for tensor in inputs)
     total = ops.linear_cross_entropy(target, weights, *inputs, smoothing=label_smoothing, wanted=wanted)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from glassgrad.backend import use_backend
-from glassgrad.context import context, no_grad
+from glassgrad.context import context, scope
 from glassgrad.creation import ones_like
 from glassgrad.errors import UserError
 from glassgrad.guards import Tracked
@@ -95,7 +95,7 @@ class Optimizer(Tracked):
 
         If a gradient is not finite, nothing changes and `FloatingPointError` is raised.
         """
-        with no_grad(), use_backend(self.backend):
+        with scope(grad_enabled=False, backend=self.backend, phase="update"):
             grads = {p: grad for p in self.state if (grad := p.grad) is not None}
             norm = total_norm(list(grads.values()))
             scale = (

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from glassgrad.plan import Plan
 
 MOST_MEMBERS = 64  # bounds a kernel's compile time
-MOST_PARTS = 32
 LEAST_PART = 16384  # elements
 
 
@@ -159,7 +158,7 @@ def _close(plan: Plan, loop: Loop, wanted: set[Tensor], counting: set[Tensor]) -
     rows = math.prod(loop.shape[:-1])
     for place, member in enumerate(loop.members):
         if isinstance(member.op, Reduction) and loop.across_rows(member):
-            loop.parts = max(min(MOST_PARTS, rows // 8, math.prod(loop.shape) // LEAST_PART), 1)
+            loop.parts = max(min(plan.backend.most_parts, rows // 8, math.prod(loop.shape) // LEAST_PART), 1)
             if loop.parts > 1:
                 (x,), (result,) = member.inputs, member.outputs
                 partial = Partial(member.op, loop.parts)

@@ -67,8 +67,10 @@ def _read_before_written(action: Action, output: Tensor) -> list[Tensor]:
     """The inputs of which each element is done with once that element of `output` is written."""
     op = action.op
     if isinstance(op, Fused):
+        # A reduction may have its input's shape, but it starts from a blank before any is read.
+        pointwise = any(m.outputs[0] is output and isinstance(m.op, Pointwise) for m in op.loop.members)
         one_sweep = not any(map(op.loop.along_rows, op.loop.members))
-        return list(action.inputs) if one_sweep and output.shape == op.loop.shape else []
+        return list(action.inputs) if pointwise and one_sweep and output.shape == op.loop.shape else []
     if isinstance(op, Pointwise):
         return list(action.inputs)
     return [] if op.overwrites is None else [action.inputs[op.overwrites]]

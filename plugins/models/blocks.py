@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
+
 import glassgrad as gg
 from glassgrad import Tensor, UserError, nn
 from glassgrad.plugins.models.options import (
@@ -34,6 +36,7 @@ class BlockConfig:
     embedding_dropout: float | None = None
     label_smoothing: float = 0.0
     init_std: float | None = None
+    zero_init: bool = False
 
     def __post_init__(self) -> None:
         check_count(width=self.width, heads=self.heads)
@@ -148,6 +151,11 @@ class Stack(nn.Module):
         with gg.use_backend(self.backend):
             return tuple(nn.KVCache.empty(rows, capacity, self.heads, self.head_width) for _ in self.blocks)
 
+    def output_scale(self) -> np.ndarray:
+        """How much larger than usual each output tends to be. GPT-2 has a few that are far larger."""
+        gain = np.abs((self.norm or self.blocks[-1].feed_forward_norm).weight.numpy())
+        return np.maximum(gain / max(np.median(gain), 1e-6), 1)
+
     def set_dropout(self, config: BlockConfig) -> None:
         """Take this config's rates."""
         self.dropout.p = config.embedding_rate
@@ -165,9 +173,12 @@ def initialise(model: nn.Module, config: BlockConfig, depth: int) -> None:
         if isinstance(module, nn.Embedding):
             nn.init.normal_(module.weight, std=std or config.width**-0.5)
         elif isinstance(module, nn.Linear):
-            if std is None:
+            adds_to_stream = name.endswith((".out", ".down"))
+            if adds_to_stream and config.zero_init:  # each block starts as the identity
+                nn.init.zeros_(module.weight)
+            elif std is None:
                 nn.init.xavier_uniform_(module.weight)
-            elif name.endswith((".out", ".down")):  # the residual stream sums two of these a block
+            elif adds_to_stream:  # the residual stream sums two of these a block
                 nn.init.normal_(module.weight, std=std / math.sqrt(2 * depth))
             else:
                 nn.init.normal_(module.weight, std=std)

@@ -82,7 +82,14 @@ THEY_MUST_HAVE = {
     "pruned_heads": {},
     "quantization_config": None,
 }
-WE_MUST_HAVE = {"pre_norm": True, "norm": "layer", "positions": "learned", "bias": True, "window": None}
+WE_MUST_HAVE = {
+    "pre_norm": True,
+    "norm": "layer",
+    "positions": "learned",
+    "bias": True,
+    "window": None,
+    "qk_norm": False,
+}
 
 MASK_BUFFER = re.compile(r"h\.\d+\.attn\.(masked_)?bias")  # older files store the causal mask
 TRANSPOSED = re.compile(r"\.c_\w+\.weight$")  # transformers keeps these as [in, out]
@@ -138,6 +145,8 @@ class GPT2(LanguageModel):
         """Write a folder that transformers loads as `GPT2LMHeadModel`, with any adapters merged."""
         if not isinstance(self.tokenizer, GPT2Tokenizer):
             raise UserError("only a model with a GPT-2 tokenizer can be exported to transformers")
+        if self.quantized():
+            raise UserError("transformers cannot read quantised weights; export the original")
         fields = fields_from(self.config)
         fields |= {"bos_token_id": self.tokenizer.begin_id, "eos_token_id": self.tokenizer.end_id}
         weights = {}

@@ -1,7 +1,7 @@
 """A decoder-only Transformer that predicts each next token."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -40,6 +40,7 @@ class LanguageModelConfig(BlockConfig):
     positions: str = "learned"
     tie_embeddings: bool = True
     window: int | None = None
+    qk_norm: bool = False
     lora_rank: int = 0
     lora_alpha: float | None = None
     activation: str = "gelu"
@@ -64,6 +65,16 @@ class TextBatch(NamedTuple):
     inputs: np.ndarray
     targets: np.ndarray
     weight: np.ndarray  # 0 for filler
+
+
+def _after_norm(rotate: Callable[[Tensor], Tensor] | None) -> Callable[[Tensor], Tensor]:
+    """Bring each head's queries and keys to a mean square of 1 first, which keeps scores in bounds."""
+
+    def prepare(x: Tensor) -> Tensor:
+        x = F.rms_norm(x, x.shape[-1:])
+        return rotate(x) if rotate else x
+
+    return prepare
 
 
 class LanguageModel(gg.Model):
@@ -110,6 +121,8 @@ class LanguageModel(gg.Model):
             rotate = self.positions(positions)
         else:
             x = self.positions(x, positions)
+        if self.config.qk_norm:
+            rotate = _after_norm(rotate)
         stop = positions + 1
         start = 0 if self.config.window is None else stop - self.config.window
         return self.decoder(x, nn.Span(start, stop), caches, rotate)
@@ -117,6 +130,14 @@ class LanguageModel(gg.Model):
     def output_weight(self) -> Tensor:
         """What turns the last block's output into logits: [vocabulary, width]."""
         return (self.embedding if self.head is None else self.head).weight
+
+    def output_layers(self) -> dict[Any, np.ndarray | None]:
+        """The head, or the embedding that it is tied to."""
+        return {self.head or self.embedding: self.decoder.output_scale()}
+
+    def quantize(self, kind: str) -> Self:
+        """Merge any adapters first."""
+        return super(LanguageModel, self.set_options(lora_rank=0)).quantize(kind)
 
     def forward(self, ids: Tensor | np.ndarray) -> Tensor:
         """The logits of each next token: [batch, T] -> [batch, T, vocabulary]."""

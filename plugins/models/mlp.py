@@ -70,6 +70,10 @@ class MLP(gg.Model):
         for layer in self.layers:
             nn.init.kaiming_normal_(layer.weight)
 
+    def output_layers(self) -> dict[Any, np.ndarray | None]:
+        """The head."""
+        return {self.head: None}
+
     def forward(self, x: Tensor) -> Tensor:
         """Logits: [batch, inputs] -> [batch, classes]."""
         activation = getattr(gg.ops, self.config.activation)

@@ -104,6 +104,10 @@ class Transformer(gg.Model):
             return self.target_embedding.weight, None
         return self.head.weight, self.head.bias
 
+    def output_layers(self) -> dict[Any, np.ndarray | None]:
+        """The head, or the embedding that it is tied to."""
+        return {self.head or self.target_embedding: self.decoder.output_scale()}
+
     def forward(self, batch: PairBatch) -> Tensor:
         """Logits under teacher forcing: [T, vocabulary]."""
         x = self.decode(batch.target, self.encode(batch.source), batch.source_span)

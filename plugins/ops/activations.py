@@ -18,6 +18,18 @@ class Relu(Op):
         return where(out <= 0, 0, grad)
 
 
+class ReluSquared(Op):
+    """`max(x, 0)²`."""
+
+    examples = ANYWHERE
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.relu().square()
+
+    def backward(self, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+        return grad * 2 * x.relu()
+
+
 class Sigmoid(Op):
     """`1 / (1 + exp(-x))`."""
 

@@ -53,7 +53,9 @@ def test_long_sums_keep_their_digits(shape):
     assert total == pytest.approx(3e6, rel=5e-5)
 
 
-@pytest.mark.parametrize(("name", "low", "high"), [("exp", -85, 88), ("tanh", -10, 10), ("erf", -5, 5), ("log", 0, 9)])
+@pytest.mark.parametrize(
+    ("name", "low", "high"), [("exp", -85, 88), ("tanh", -10, 10), ("erf", -5, 5), ("log", 0, 9)]
+)
 def test_elementary_functions_are_good_to_a_few_ulps(name, low, high):
     x = np.concatenate([np.linspace(low, high, 50_001)[1:], np.geomspace(1e-20, 1, 1000)]).astype(np.float32)
     function = getattr(gg.Tensor, name)
@@ -85,3 +87,13 @@ def test_a_users_op_is_not_taken_for_a_built_in_of_the_same_name():
             return x * 2
 
     assert on("cpu", Attention(), np.ones(3)).tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("shape", [(1, 20), (20, 1), (1, 1)])
+@pytest.mark.parametrize("dim", [0, 1, None])
+def test_a_reduction_with_its_inputs_shape_does_not_overwrite_it(shape, dim):
+    def function(x):
+        return (gg.cat([x]).sum(dim, keepdim=True) + 1).reshape(-1, 1) @ gg.ones(1, 1)
+
+    x = np.arange(1.0, 1 + np.prod(shape)).reshape(shape)
+    np.testing.assert_allclose(on("cpu", gg.compile(function), x).ravel(), x.sum(dim).ravel() + 1)

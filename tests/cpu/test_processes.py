@@ -35,7 +35,9 @@ SUM = "import sys, glassgrad as gg; print((gg.ones(3) + 1).tolist(), 'numba' in 
 
 
 def python(code, **environment):
-    run = subprocess.run([sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True
+    )
     assert run.returncode == 0, run.stderr
     return run.stdout.strip()
 
@@ -48,7 +50,9 @@ def test_every_thread_count_gives_the_same_bits():
         np.testing.assert_array_equal(names["train"]("cpu", threads=threads), alone)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64" or host.LANES < 8, reason="needs an x86 processor with AVX2")
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or host.LANES < 8, reason="needs an x86 processor with AVX2"
+)
 @pytest.mark.parametrize(("cpu", "features", "lanes"), [("haswell", "+avx,+avx2,+fma", 8), ("x86-64", "", 4)])
 def test_narrower_vectors(cpu, features, lanes):
     code = f"""{TRAINING}

@@ -91,6 +91,18 @@ def equivalents(torch):
         *floats, step = one_step(kind, value, grad * clip, state, **settings)
         return *floats, step.long()
 
+    def dequantized(bits, codes, ranges, units):
+        """A weight at a time, from the description of the layout."""
+        fields, size = 32 // bits, {8: 128, 4: 32}[bits]
+        weight = torch.zeros(len(codes) * 16, codes.shape[1] * fields, dtype=units.dtype)
+        codes, ranges, units = codes.tolist(), ranges.tolist(), units.tolist()
+        for row, column in np.ndindex(*weight.shape):
+            panel, lane = divmod(row, 16)
+            code = codes[panel][column // fields][lane] >> (column % fields * bits) & (2**bits - 1)
+            offset, span = divmod(ranges[panel][column // size][lane], 2**16)
+            weight[row, column] = (offset + code * span / (2**bits - 1)) * units[panel][lane]
+        return weight
+
     same_name = """abs add bitwise_and bitwise_not bitwise_or bitwise_xor cos div eq erf exp floor le log lt
         matmul maximum minimum mul ne neg pow relu remainder rsqrt sigmoid sign sin sqrt sub tanh where"""
     return {
@@ -116,6 +128,9 @@ def equivalents(torch):
         "log_softmax": lambda op, x: x.log_softmax(op.dim),
         "permute": lambda op, x: x.permute(op.dims),
         "put_rows": put_rows,
+        "quantized_linear": lambda op, x, *w: x @ dequantized(op.bits, *w)[: op.rows, : x.shape[-1]].T,
+        "quantized_rows": lambda op, ids, *w: dequantized(op.bits, *w)[ids, : op.shape[1]],
+        "relu_squared": lambda op, x: x.relu().square(),
         "reshape": lambda op, x: x.reshape(op.shape),
         "rms_norm": lambda op, x, weight: F.rms_norm(x, x.shape[-1:], weight, op.eps),
         "sgd_update": sgd_update,
@@ -205,6 +220,13 @@ def test_that_error_is_caught_in_a_real_op(name):
         if arrays[0].size:
             with pytest.raises(AssertionError, match="gradient of input 0"):
                 testing.check_gradients(Wrong(**example.settings), arrays)
+
+
+def test_a_surrogate_rule_is_not_held_to_finite_differences():
+    class Surrogate(cube(0.5), register=False):
+        surrogate = True
+
+    testing.check_op(Surrogate, "numpy")
 
 
 def test_an_op_without_examples_fails():

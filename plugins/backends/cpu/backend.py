@@ -10,16 +10,14 @@ import numpy as np
 
 from glassgrad import Plan, State, Tensor, UserError
 from glassgrad.backend import Replay
-from glassgrad.context import scope
 from glassgrad.op import Op, Strides, View
 from glassgrad.passes.fuse import Fused, Partial
-from glassgrad.passes.layout import Layout, is_contiguous
 from glassgrad.plugins.backends.cpu import host, lowering
 from glassgrad.plugins.backends.cpu.program import Program
 from glassgrad.plugins.backends.cpu.team import Team
+from glassgrad.plugins.backends.eager import small_plan
 from glassgrad.plugins.backends.reference import NumpyBackend, aligned_empty
 from glassgrad.tensors import Shape
-from glassgrad.trace import Trace
 
 Signature = tuple[Shape, np.dtype, Strides]  # of an array; its strides are in bytes
 
@@ -81,16 +79,8 @@ class CpuBackend(NumpyBackend):
         return [Tensor(array.shape, array.dtype, self, array) for array in run(arrays)]
 
     def _make_small_plan(self, op: Op, signatures: tuple[Signature, ...]) -> Callable[..., Any]:
-        trace = Trace(self)
-        inputs = [trace.placeholder(shape, dtype) for shape, dtype, _ in signatures]
-        with scope(trace=trace, backend=self, grad_enabled=False):
-            outputs = trace.record(op, inputs).outputs
-        if trace.reads or trace.writes or trace.checks:
-            raise UserError(f"the op {op.name} uses state or random numbers that are not among its inputs")
-        plan = Plan(trace, inputs, outputs)
-        for number, (x, (shape, dtype, byte_strides)) in enumerate(zip(inputs, signatures)):
-            strides = tuple(stride // dtype.itemsize for stride in byte_strides)
-            if not is_contiguous(shape, strides):  # read a view where it lies
-                plan.inputs[number] = Tensor((0,), dtype, self)
-                plan.layouts[x] = Layout(plan.inputs[number], 0, strides)
-        return self._runner(plan.optimise())
+        forms = [
+            (shape, dtype, 0, tuple(stride // dtype.itemsize for stride in strides))
+            for shape, dtype, strides in signatures
+        ]
+        return self._runner(small_plan(self, op, forms))

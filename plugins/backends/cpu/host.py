@@ -20,6 +20,7 @@ WIDE = LANES * REGISTERS // 8
 NARROW = LANES * 2
 PACKED_FLOATS = 96 * 1024  # of the right matrix at a time: it should stay in the L2 cache
 DEPTH = 512  # terms of a sum at a time: a tile's rows of the left matrix should stay in L1
+STRIP_FLOATS = 4 * 16 * DEPTH  # of a transposed left matrix at a time
 QUERIES = 16  # that attention takes together, one in each lane
 
 

@@ -1,5 +1,6 @@
 """A launch: one kernel with its arguments, before addresses are known."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,9 +27,10 @@ class Launch(NamedTuple):
     scratch: int = 0
 
 
-def written_kernel(module: str, expression: str) -> str:
-    """The source that names a kernel of the `kernels` package."""
-    return f"from glassgrad.plugins.backends.cpu.kernels import {module}\nkernel = {module}.{expression}\n"
+def written_kernel(expression: str) -> str:
+    """The source for a kernel of the `kernels` package, such as `rows.take`."""
+    modules = ", ".join(re.findall(r"(\w+)\.", expression))
+    return f"from glassgrad.plugins.backends.cpu.kernels import {modules}\nkernel = {expression}\n"
 
 
 def parts_for(work: float, threads: int, most: int) -> int:

@@ -1,32 +1,21 @@
 """Numba source for a fused loop. Every value is a vector; a row's one value fills all the lanes."""
 
-import math
-
-import numpy as np
-
 from glassgrad import Plan, Tensor, UserError
 from glassgrad.action import Action
 from glassgrad.passes.fuse import Loop
 from glassgrad.plugins.backends.cpu.launch import Argument, Launch, parts_for
-from glassgrad.plugins.backends.nest import Nest, reduction_of
+from glassgrad.plugins.backends.nest import COMMON_SPELLINGS, Nest, identity_of
 
-_OPERATORS = {
-    "add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "eq": "==", "ne": "!=", "lt": "<", "le": "<=",
-    "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "shift_right": ">>",
-}  # fmt: skip
-_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tanh", "erf", "floor")
 SPELLINGS = {
-    **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _OPERATORS.items()},
-    **{name: f"{name}({{0}})" for name in _FUNCTIONS},
-    **{name: f"{name}({{0}}, {{1}})" for name in ("maximum", "minimum", "remainder")},
+    **COMMON_SPELLINGS,
+    "pow": "{0} ** {1}",
+    "shift_right": "{0} >> {1}",
+    "remainder": "remainder({0}, {1})",
     "neg": "negate({0})",
-    "bitwise_not": "invert({0})",
     "floor_divide": "floor_divide_{family}({0}, {1})",
-    "where": "where({0}, {1}, {2})",
     "cast": "cast({0}, {dtype})",
 }
 RUN = 16384  # elements
-FOLDS = {"sum": "add", "amax": "maximum", "amin": "minimum"}
 
 
 def launch_loop(plan: Plan, loop: Loop, threads: int) -> Launch:
@@ -45,12 +34,7 @@ def _dtype(x: Tensor) -> str:
 
 def _identity(member: Action) -> str:
     """The value that a reduction starts from, as a vector."""
-    (x,) = member.outputs
-    least, greatest = (
-        (-math.inf, math.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    )
-    value = {"sum": 0, "amax": least, "amin": greatest}[reduction_of(member).name]
-    return f"splat({_dtype(x)}({value}))"
+    return f"splat({_dtype(member.outputs[0])}({identity_of(member)}))"
 
 
 class _Writer:
@@ -105,15 +89,8 @@ class _Writer:
         for x in crossing:
             if nest.roles[x] == "fold_all" and x in self.outputs:
                 name = self.names[x]
-                self.write(f"store({name}_memory, part, 1, fold_{self.combiner(x)}({name}))")
+                self.write(f"store({name}_memory, part, 1, fold_{self.nest.combiner(x)}({name}))")
         return "\n".join(["def kernel(args, part, scratch):", *self.lines, ""])
-
-    def moves(self, x: Tensor) -> list[int]:
-        """The outer dimensions along which an operand changes."""
-        return [dim for dim, stride in enumerate(self.nest.strides.get(x, [0])[:-1]) if stride]
-
-    def is_fixed_in_row(self, x: Tensor) -> bool:
-        return x not in self.nest.makers and self.nest.strides[x][-1] == 0
 
     def declare(self, x: Tensor) -> None:
         name, strides = self.names[x], self.nest.strides.get(x, [0])
@@ -121,10 +98,10 @@ class _Writer:
             self.write(f"{name}_memory = pointer({self.argument(x)}, {_dtype(x)})")
         if x in self.loop.counters:
             self.write(f"{name}_origin = {self.argument(self.loop.counters[x].offset)}")
-        self.write(*(f"{name}_stride{dim} = {self.argument(strides[dim])}" for dim in self.moves(x)))
+        self.write(*(f"{name}_stride{dim} = {self.argument(strides[dim])}" for dim in self.nest.moves(x)))
         if strides[-1] > 1:
             self.write(f"{name}_step = {self.argument(strides[-1])}")
-        if x in self.nest.strides and self.is_fixed_in_row(x) and not self.moves(x):
+        if x in self.nest.strides and self.nest.is_fixed_in_row(x) and not self.nest.moves(x):
             self.write(f"{name} = {self.scalar(x, '0')}")
 
     def scalar(self, x: Tensor, at: str) -> str:
@@ -133,17 +110,18 @@ class _Writer:
 
     def enter_row(self, x: Tensor) -> None:
         name = self.names[x]
-        if self.moves(x):
+        if self.nest.moves(x):
             self.write(
-                f"{name}_row = " + " + ".join(f"index{dim} * {name}_stride{dim}" for dim in self.moves(x))
+                f"{name}_row = "
+                + " + ".join(f"index{dim} * {name}_stride{dim}" for dim in self.nest.moves(x))
             )
-            if self.is_fixed_in_row(x):
+            if self.nest.is_fixed_in_row(x):
                 self.write(f"{name} = {self.scalar(x, f'{name}_row')}")
 
     def access(self, x: Tensor, verb: str, value: str = "") -> str:
         """A load or store of this row's next vector."""
         name, strided = self.names[x], self.nest.strides[x][-1] > 1
-        at = f"{name}_row + " * bool(self.moves(x)) + "column" + f" * {name}_step" * strided
+        at = f"{name}_row + " * bool(self.nest.moves(x)) + "column" + f" * {name}_step" * strided
         if verb == "load" and x in self.loop.counters:
             return f"ramp(){f' * {name}_step' * strided} + ({name}_origin + {at})"
         if strided:
@@ -161,9 +139,6 @@ class _Writer:
             *map(self.names.get, member.inputs), dtype=_dtype(x), family=family
         )
 
-    def combiner(self, x: Tensor) -> str:
-        return FOLDS[reduction_of(self.nest.makers[x]).name]
-
     def start_fold(self, x: Tensor) -> None:
         name, identity = self.names[x], _identity(self.nest.makers[x])
         if self.nest.roles[x] != "fold_columns":
@@ -177,7 +152,7 @@ class _Writer:
     def store_row_value(self, x: Tensor) -> None:
         if x in self.outputs:
             name = self.names[x]
-            self.write(f"store({name}_memory, {f'{name}_row' if self.moves(x) else 0}, 1, {name})")
+            self.write(f"store({name}_memory, {f'{name}_row' if self.nest.moves(x) else 0}, 1, {name})")
 
     def sweep(self, stores: list[Tensor], folds: list[Tensor]) -> None:
         """One pass along the row. It is folded a run at a time, so rounding errors grow slowly."""
@@ -192,10 +167,10 @@ class _Writer:
         self.depth += 1
         self.write(*(f"{self.names[x]}_run = {_identity(self.nest.makers[x])}" for x in running))
         self.vectors(f"run, min(run + {RUN}, columns)", stores, folds)
-        self.write(*("{0} = {1}({0}, {0}_run)".format(self.names[x], self.combiner(x)) for x in running))
+        self.write(*("{0} = {1}({0}, {0}_run)".format(self.names[x], self.nest.combiner(x)) for x in running))
         self.depth -= 1
         for x in along:
-            self.write(f"{self.names[x]} = fold_{self.combiner(x)}({self.names[x]})")
+            self.write(f"{self.names[x]} = fold_{self.nest.combiner(x)}({self.names[x]})")
             self.store_row_value(x)
 
     def vectors(self, bounds: str, stores: list[Tensor], folds: list[Tensor]) -> None:
@@ -204,28 +179,16 @@ class _Writer:
         self.write(f"for column in range({bounds}, LANES):")
         self.depth += 1
         self.write("count = last_column - column")
-        known: set[Tensor] = set()
-        for x in [*stores, *(nest.makers[x].inputs[0] for x in folds)]:
-            self.compute(x, known)
+        for x, is_read in nest.steps(stores, folds, self.stored).items():
+            value = self.access(x, "load") if is_read else self.expression(nest.makers[x])
+            self.write(f"{self.names[x]} = {value}")
         self.write(*(self.access(x, "store", f", {self.names[x]}") for x in stores))
         self.stored.update(stores)
         for x in folds:
-            name, term, combine = self.names[x], self.names[nest.makers[x].inputs[0]], self.combiner(x)
+            name, term, combine = self.names[x], self.names[nest.makers[x].inputs[0]], self.nest.combiner(x)
             if nest.roles[x] != "fold_columns":
                 self.write(f"{name}_run = where(first(count), {combine}({name}_run, {term}), {name}_run)")
             elif x in self.outputs:
                 at = f"{name}_memory, part * columns + column, count"
                 self.write(f"store({at}, {combine}(load({at}), {term}))")
         self.depth -= 1
-
-    def compute(self, x: Tensor, known: set[Tensor]) -> None:
-        """Have `x` in this sweep: read back if an earlier one stored it, else worked out again."""
-        if x in known or self.nest.roles.get(x, "element") != "element" or self.is_fixed_in_row(x):
-            return
-        known.add(x)
-        if x in self.stored or x not in self.nest.makers:
-            self.write(f"{self.names[x]} = {self.access(x, 'load')}")
-            return
-        for operand in self.nest.makers[x].inputs:
-            self.compute(operand, known)
-        self.write(f"{self.names[x]} = {self.expression(self.nest.makers[x])}")

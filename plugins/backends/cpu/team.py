@@ -38,7 +38,7 @@ class Team:
         self.address = self.control.ctypes.data
         self._bases = np.empty(0, np.int64)
         self._scratch = np.empty((threads, 0), np.uint8)
-        self._lead = _Native(store.address_of(written_kernel("driver", "lead")))
+        self._lead = _Native(store.address_of(written_kernel("driver.lead")))
         self._jobs = itertools.count(1)
         self._forget_workers()
         atexit.register(self._close)
@@ -75,7 +75,7 @@ class Team:
             raise out_of_range(*self.control[Control.error + 1 : Control.error + 3].tolist())
 
     def _hire(self) -> None:
-        follow = _Native(store.address_of(written_kernel("driver", "follow")))
+        follow = _Native(store.address_of(written_kernel("driver.follow")))
 
         def serve(thread: int) -> None:
             alarm = threading.Lock()

@@ -45,3 +45,14 @@ class AttentionArguments:
     batch, queries, keys, heads, width, value_width, parts = range(7)
     scale, keep_scale, drop_below, key, log_total = range(7, 12)
     start, stop, q, k, v, out, grad, dq, dk, dv = range(12, 52, 4)
+
+
+@_constants
+class MatmulArguments:
+    """`a_row` and `b_column` are strides across a sum, and the steps are along it.
+
+    `batch_offsets` has a pair, for a and b, for each product. Quantised weights bring the last three.
+    """
+
+    a, b, c, rows, columns, depth, a_row, a_step, b_step, b_column = range(10)
+    row_parts, column_parts, batch_offsets, ranges, units, groups = range(10, 16)

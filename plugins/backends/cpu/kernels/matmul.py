@@ -1,8 +1,9 @@
-"""Matrix products. Arguments: a, b, c; rows, columns, depth; a's and b's strides; the parts; batch offsets."""
+"""Matrix products: `c = a @ b`, each part a block of `c`."""
 
 from typing import Any
 
-from glassgrad.plugins.backends.cpu.host import DEPTH, LANES, PACKED_FLOATS, TILE_ROWS
+from glassgrad.plugins.backends.cpu.host import DEPTH, LANES, PACKED_FLOATS, STRIP_FLOATS, TILE_ROWS
+from glassgrad.plugins.backends.cpu.kernels.arguments import MatmulArguments as At
 from glassgrad.plugins.backends.cpu.kernels.tiles import make_tile, pack_transposed
 from glassgrad.plugins.backends.cpu.kernels.vectors import (
     Width,
@@ -20,93 +21,98 @@ from glassgrad.plugins.backends.cpu.kernels.vectors import (
     store,
 )
 
-STRIP = 2 * TILE_ROWS  # rows of a transposed `a` that are gathered together
-STRIP_WIDTH = 16
+# A transposed `a` is gathered into strips. Each serves two tiles, and together they use whole cache lines.
+STRIP_ROWS, STRIP_WIDTH = 2 * TILE_ROWS, 16
+STRIPS = STRIP_FLOATS // (DEPTH * STRIP_WIDTH)
 load_strip = Width(STRIP_WIDTH).load
 
 
 @helper
-def _block(args: Any, part: int, width: int) -> Any:
-    """This part's corner of a, b and c, and how many rows and columns it has."""
-    rows, columns, row_parts, column_parts = args[3], args[4], args[10], args[11]
-    batch, offsets = part // (row_parts * column_parts), pointer(args[12], int64)
-    row, height = share(rows, TILE_ROWS, part // column_parts % row_parts, row_parts)
+def block_of(args: Any, part: int, width: int) -> Any:
+    """This part's corners of a and c, its rows, its first column and its columns, and its batch's b."""
+    rows, columns, column_parts = args[At.rows], args[At.columns], args[At.column_parts]
+    batch, offsets = part // (args[At.row_parts] * column_parts), pointer(args[At.batch_offsets], int64)
+    row, height = share(rows, TILE_ROWS, part // column_parts % args[At.row_parts], args[At.row_parts])
     column, length = share(columns, width, part % column_parts, column_parts)
-    a = advance(pointer(args[0], float32), offsets[2 * batch] + row * args[6])
-    b = advance(pointer(args[1], float32), offsets[2 * batch + 1] + column * args[9])
-    c = advance(pointer(args[2], float32), (batch * rows + row) * columns + column)
-    return a, b, c, height, length
+    a = advance(pointer(args[At.a], float32), offsets[2 * batch] + row * args[At.a_row])
+    c = advance(pointer(args[At.c], float32), (batch * rows + row) * columns + column)
+    return a, c, height, column, length, advance(pointer(args[At.b], float32), offsets[2 * batch + 1])
 
 
-def make_tiled(width: int) -> Any:
-    """The general kernel. A block of `b` is packed into panels of `width` columns, and every row meets it."""
-    tile, load_panel = make_tile(width, padded=True), Width(width).load
+def make_float_packer(width: int) -> Any:
+    """A function that copies `b[k0 : k0 + depth, j0 : j0 + columns]` into panels of `width` columns."""
+    load_panel = Width(width).load
 
     @helper
     def pack(
-        packed: Any, panel_size: int, b: Any, b_step: int, b_column: int, depth: int, columns: int
+        args: Any, b: Any, panels: Any, panel_size: int, k0: int, depth: int, j0: int, columns: int
     ) -> None:
+        b_step, b_column = args[At.b_step], args[At.b_column]
+        b = advance(b, k0 * b_step + j0 * b_column)
         if b_column == 1:
             for k in range(depth):
                 for j in range(0, columns, width):
-                    store(
-                        packed,
-                        j // width * panel_size + k * width,
-                        width,
-                        load_panel(b, k * b_step + j, columns - j),
-                    )
+                    row = load_panel(b, k * b_step + j, columns - j)
+                    store(panels, j // width * panel_size + k * width, width, row)
         else:
             for j in range(0, columns, width):
-                panel = advance(packed, j // width * panel_size)
+                panel = advance(panels, j // width * panel_size)
                 pack_transposed(panel, width, advance(b, j * b_column), b_column, columns - j, depth)
 
+    return pack
+
+
+@helper
+def _gather_strips(strips: Any, a: Any, a_step: int, rows: int, depth: int) -> None:
+    for k in range(depth):
+        for i in range(0, min(rows, STRIPS * STRIP_ROWS), STRIP_ROWS):
+            at = (
+                i // STRIP_ROWS * (depth + 1) + k
+            ) * STRIP_WIDTH  # the spare line spreads them over the cache
+            store(strips, at, STRIP_WIDTH, load_strip(a, k * a_step + i, min(rows - i, STRIP_WIDTH)))
+
+
+def make_tiled(width: int, make_packer: Any = make_float_packer) -> Any:
+    """The general kernel. A block of `b` is packed into panels that stay in cache, and every row meets it."""
+    tile, pack = make_tile(width, padded=True), make_packer(width)
+
     def kernel(args: Any, part: int, scratch: int) -> None:
-        a, b, c, rows, columns = _block(args, part, width)
-        c_row, depth, a_row, a_step, b_step, b_column = args[4], args[5], args[6], args[7], args[8], args[9]
-        strip = pointer(scratch, float32)
-        packed = advance(strip, DEPTH * STRIP_WIDTH)
+        a, c, rows, first, columns, b = block_of(args, part, width)
+        c_row, depth, a_row, a_step = args[At.columns], args[At.depth], args[At.a_row], args[At.a_step]
+        panels = pointer(scratch, float32)
+        strips = advance(panels, PACKED_FLOATS)
         rounds = max((depth + DEPTH - 1) // DEPTH, 1)
-        panel_size = (
-            max(share(depth, LANES, rounds - 1, rounds)[1] + 2 * LANES - 1, LANES) // LANES * LANES * width
-        )
+        panel_size = (depth // LANES // rounds + 1) * LANES * width
         blocks = (columns - 1) // (PACKED_FLOATS // panel_size * width) + 1
         for turn in range(blocks * rounds):
             j0, length = share(columns, width, turn // rounds, blocks)
             k0, terms = share(depth, LANES, turn % rounds, rounds)
-            pack(packed, panel_size, advance(b, k0 * b_step + j0 * b_column), b_step, b_column, terms, length)
+            pack(args, b, panels, panel_size, k0, terms, first + j0, length)
             for i in range(0, rows, TILE_ROWS):
-                left, left_row, left_step = advance(a, i * a_row + k0 * a_step), a_row, 1
+                left, row, step = advance(a, i * a_row + k0 * a_step), a_row, 1
                 if a_step != 1:
-                    if i % STRIP == 0:
-                        for k in range(terms):
-                            store(strip, k * STRIP_WIDTH, STRIP_WIDTH, load_strip(left, k * a_step, rows - i))
-                    left, left_row, left_step = advance(strip, i % STRIP), 1, STRIP_WIDTH
+                    strip = i // STRIP_ROWS % STRIPS
+                    if i % (STRIPS * STRIP_ROWS) == 0:
+                        _gather_strips(strips, left, a_step, rows - i, terms)
+                    left = advance(strips, strip * (terms + 1) * STRIP_WIDTH + i % STRIP_ROWS)
+                    row, step = 1, STRIP_WIDTH
                 for j in range(0, length, width):
-                    panel, corner = advance(packed, j // width * panel_size), advance(c, i * c_row + j0 + j)
-                    tile(
-                        corner,
-                        c_row,
-                        left,
-                        left_row,
-                        left_step,
-                        panel,
-                        width,
-                        rows - i,
-                        length - j,
-                        terms,
-                        k0 > 0,
-                    )
+                    right, corner = advance(panels, j // width * panel_size), advance(c, i * c_row + j0 + j)
+                    tile(corner, c_row, left, row, step, right, width, rows - i, length - j, terms, k0 > 0)
 
     return kernel
 
 
 def dot_products(args: Any, part: int, scratch: int) -> None:
-    """For a few rows against weights `[out, in]`, as in decoding: stream the weights once, four rows at a time."""
-    a, b, c, rows, columns = _block(args, part, LANES)
-    c_row, depth, a_row, b_column = args[4], args[5], args[6], args[9]
-    last = columns - 1
-    for j in range(0, columns, 4):
-        j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+    """For a few rows against weights `[out, in]`, as in decoding: the weights stream by once.
+
+    They are read as four streams far apart, which keeps more of memory's requests in flight than one.
+    """
+    a, c, rows, first, columns, b = block_of(args, part, LANES)
+    c_row, depth, a_row, b_column = args[At.columns], args[At.depth], args[At.a_row], args[At.b_column]
+    b, last, quarter = advance(b, first * b_column), columns - 1, (columns + 3) // 4
+    for j in range(quarter):
+        j1, j2, j3 = min(j + quarter, last), min(j + 2 * quarter, last), min(j + 3 * quarter, last)
         for i in range(rows):
             sum0 = sum1 = sum2 = sum3 = splat(float32(0))
             for k in range(0, depth, LANES):

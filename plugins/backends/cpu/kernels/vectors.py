@@ -259,6 +259,17 @@ def advance(_: Any, start: Any, count: Any) -> Typed:
     )
 
 
+@intrinsic
+def prefetch(_: Any, start: Any, index: Any) -> Typed:
+    """Ask for the cache line of `start[index]`. The address need not be valid."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        at = builder.bitcast(builder.gep(values[0], [values[1]]), cgutils.voidptr_t)
+        call_llvm(builder, "prefetch", ir.VoidType(), [at, I32(0), I32(3), I32(1)], at.type)
+
+    return types.void(start, int64), lower
+
+
 def _first(builder: Any, count: Any, lanes: int) -> Any:
     """A mask of the first `count` lanes."""
     limit = builder.trunc(builder.select(builder.icmp_signed("<", count, I64(lanes)), count, I64(lanes)), I32)
