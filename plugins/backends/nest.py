@@ -1,8 +1,10 @@
 """A fused loop laid out for a code generator: its sizes, each operand's strides, and its sweeps."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Literal
+
+import numpy as np
 
 from glassgrad import Plan, Tensor
 from glassgrad.action import Action
@@ -11,6 +13,20 @@ from glassgrad.passes.fuse import Loop, Partial
 from glassgrad.passes.layout import stretched
 
 Role = Literal["element", "row", "fold_row", "fold_columns", "fold_all"]
+
+_OPERATORS = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "eq": "==", "ne": "!=", "lt": "<", "le": "<=",
+    "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^",
+}  # fmt: skip
+_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tanh", "erf", "floor")
+COMMON_SPELLINGS = {  # the primitives that read the same in Python and in C
+    **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _OPERATORS.items()},
+    **{name: f"{name}({{0}})" for name in _FUNCTIONS},
+    **{name: f"{name}({{0}}, {{1}})" for name in ("maximum", "minimum")},
+    "bitwise_not": "invert({0})",
+    "where": "where({0}, {1}, {2})",
+}
+_COMBINERS = {"sum": "add", "amax": "maximum", "amin": "minimum"}
 
 
 def merge_dimensions(sizes: list[int], strides: list[list[int]]) -> tuple[list[int], list[list[int]]]:
@@ -66,6 +82,18 @@ class Nest:
         """Whether `x` is a reduction that holds one row, or one value, for each part."""
         return self.roles.get(x) in ("fold_columns", "fold_all")
 
+    def moves(self, x: Tensor) -> list[int]:
+        """The outer dimensions along which an operand changes."""
+        return [dim for dim, stride in enumerate(self.strides.get(x, [0])[:-1]) if stride]
+
+    def is_fixed_in_row(self, x: Tensor) -> bool:
+        """Whether `x` is an input that has one value for a whole row."""
+        return x not in self.makers and self.strides[x][-1] == 0
+
+    def combiner(self, x: Tensor) -> str:
+        """The primitive that folds one more value into the reduction `x`."""
+        return _COMBINERS[reduction_of(self.makers[x]).name]
+
     def sweep_of(self, member: Action) -> int:
         """The sweep in which a member's inputs are all there."""
         return max((self.ready.get(x, 0) for x in member.inputs), default=0)
@@ -80,6 +108,36 @@ class Nest:
                 [x for x in stores if self.ready.get(x, 0) == sweep],
                 [x for x in now if self.roles[x].startswith("fold")],
             )
+
+    def steps(
+        self, stores: list[Tensor], folds: list[Tensor], stored: Collection[Tensor]
+    ) -> dict[Tensor, bool]:
+        """The elements that a sweep needs, in order, and whether each is read or worked out.
+
+        One that an earlier sweep has `stored` is read back; any other is worked out again.
+        """
+        steps: dict[Tensor, bool] = {}
+
+        def need(x: Tensor) -> None:
+            if x in steps or self.roles.get(x, "element") != "element" or self.is_fixed_in_row(x):
+                return
+            is_read = x in stored or x not in self.makers
+            for operand in () if is_read else self.makers[x].inputs:
+                need(operand)
+            steps[x] = is_read
+
+        for x in [*stores, *(self.makers[x].inputs[0] for x in folds)]:
+            need(x)
+        return steps
+
+
+def identity_of(member: Action) -> float:
+    """The value that a member's reduction starts from."""
+    dtype = member.outputs[0].dtype
+    least, greatest = (
+        (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
+    return {"sum": 0, "amax": least, "amin": greatest}[reduction_of(member).name]
 
 
 def reduction_of(member: Action) -> Reduction:

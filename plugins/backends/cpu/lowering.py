@@ -23,16 +23,19 @@ Launches = Iterator[Launch]
 
 def lower(plan: Plan, action: Action, threads: int) -> Launches:
     """The launches that do an action."""
-    if action.op.name not in KERNELS:
+    plugin = plugin_kernel("cpu", action.op)
+    if not plugin and action.op.name not in KERNELS:
         raise UserError(
             f"backend cpu has no kernel for the primitive {action.op.name}; write it in other ops"
         )
     if any(x.numel() for x in action.outputs):
-        yield from KERNELS[action.op.name](plan, action, threads)
+        yield from (plugin.launches if plugin else KERNELS[action.op.name])(plan, action, threads)
 
 
 def claims(op: Op) -> bool:
     """Whether a named op has a kernel. Attention's backward has one when q, k and v all want gradients."""
+    if plugin_kernel("cpu", op):
+        return True
     if isinstance(op, Gradient):
         return claims(op.op) and op.name in KERNELS and all(op.wanted[:3])
     return op.name in KERNELS and type(op) is registry.ops[op.name]  # not a user's op of the same name
@@ -45,6 +48,8 @@ def dense_inputs(op: Op, layouts: list[tuple[Shape, Strides]]) -> list[int]:
         shape, strides = layout
         return any(shape[dim] <= 1 or strides[dim] == 1 for dim in dims)
 
+    if plugin_kernel("cpu", op):
+        return [place for place, layout in enumerate(layouts) if not is_contiguous(*layout)]
     if op.name == "matmul":
         return [place for place, layout in enumerate(layouts) if not runs(layout, -1, -2)]
     if op.name.startswith("attention"):
