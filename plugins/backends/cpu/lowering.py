@@ -15,6 +15,7 @@ from glassgrad.plugins.backends.copies import loops_of, table_copy
 from glassgrad.plugins.backends.cpu import host, products
 from glassgrad.plugins.backends.cpu.launch import Argument, ErrorWords, Launch, parts_for, written_kernel
 from glassgrad.plugins.backends.cpu.loops import launch_loop
+from glassgrad.plugins.backends.kernels import plugin_kernel
 from glassgrad.plugins.ops.random import drop_below
 from glassgrad.tensors import Shape
 
