@@ -15,6 +15,7 @@ from glassgrad.creation import (
     full_like,
     int32,
     int64,
+    linspace,
     ones,
     ones_like,
     stack,
@@ -39,5 +40,6 @@ exp, log, sqrt, rsqrt, sin, cos = Tensor.exp, Tensor.log, Tensor.sqrt, Tensor.rs
 tanh, relu, sigmoid, softmax = Tensor.tanh, Tensor.relu, Tensor.sigmoid, Tensor.softmax
 matmul, maximum, minimum, clamp = Tensor.matmul, Tensor.maximum, Tensor.minimum, Tensor.clamp
 abs, sum, mean, argmax = Tensor.abs, Tensor.sum, Tensor.mean, Tensor.argmax
+max, min, cumsum, allclose = Tensor.max, Tensor.min, Tensor.cumsum, Tensor.allclose
 tril, triu, gather, transpose = Tensor.tril, Tensor.triu, Tensor.gather, Tensor.transpose
-from_numpy, long = tensor, int64
+from_numpy, long, float, bool = tensor, int64, float32, boolean

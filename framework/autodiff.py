@@ -1,6 +1,6 @@
 """Reverse-mode differentiation: visit the actions behind a value, newest first, and record more."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from glassgrad.action import Action, apply
@@ -10,6 +10,8 @@ from glassgrad.errors import ShapeError, require
 from glassgrad.op import Op, as_tuple
 from glassgrad.state import Parameter
 from glassgrad.tensors import Tensor
+
+Visitor = Callable[[Action, Sequence[Tensor], Sequence[Tensor]], None]
 
 
 class Gradient(Op, register=False):
@@ -57,7 +59,8 @@ def _unbroadcast(grad: Tensor, x: Tensor) -> Tensor:
     return grad.to(x.dtype)
 
 
-def _actions_behind(value: Tensor) -> list[Action]:
+def actions_behind(value: Tensor) -> list[Action]:
+    """The actions that a gradient would pass through on its way from `value`, oldest first."""
     found: set[Action] = set()
     pending = [value]
     while pending:
@@ -76,8 +79,11 @@ def _actions_behind(value: Tensor) -> list[Action]:
     return sorted(found, key=lambda action: action.number)
 
 
-def backward(value: Tensor, seed: Any, retain_graph: bool) -> None:
-    """Add d(value)/d(parameter), weighted by `seed`, to each parameter's gradient."""
+def backward(value: Tensor, seed: Any, retain_graph: bool, visit: Visitor | None = None) -> None:
+    """Add d(value)/d(parameter), weighted by `seed`, to each parameter's gradient.
+
+    `visit` is shown each action, the gradients of its results, and those of the inputs that need one.
+    """
     if not value.requires_grad:
         raise RuntimeError(
             f"backward at {origin()}: nothing behind this tensor requires a gradient "
@@ -95,13 +101,17 @@ def backward(value: Tensor, seed: Any, retain_graph: bool) -> None:
         key = (x.action, x.index) if x.action else x.source
         sums[key] = sums[key] + grad if key in sums else grad
 
-    actions = _actions_behind(context.trace.admit(value) if context.trace else value)
-    with scope(grad_enabled=False, backend=value.backend, origin=None):
+    actions = actions_behind(context.trace.admit(value) if context.trace else value)
+    with scope(grad_enabled=False, backend=value.backend, origin=None, phase="backward"):
         receive(value, seed)
         while actions:
             action = actions.pop()
-            context.origin = action.origin
-            for x, grad in zip([x for x in action.inputs if x.requires_grad], _step_back(action, sums)):
+            context.origin = action.origin._replace(phase="backward")
+            arriving = _take_gradients(action, sums)
+            leaving = _step_back(action, arriving)
+            if visit:
+                visit(action, arriving, leaving)
+            for x, grad in zip([x for x in action.inputs if x.requires_grad], leaving):
                 receive(x, grad)
             if not retain_graph:
                 action.spent = "an earlier backward freed its graph; pass retain_graph=True to that one"
@@ -112,11 +122,15 @@ def backward(value: Tensor, seed: Any, retain_graph: bool) -> None:
             parameter.grad = parameter.grad + grad if parameter.has_grad else grad
 
 
-def _step_back(action: Action, sums: dict[Any, Tensor]) -> Sequence[Tensor]:
-    """The gradients of an action's inputs, from those gathered for its results."""
+def _take_gradients(action: Action, sums: dict[Any, Tensor]) -> list[Tensor]:
+    """What has been gathered for each of an action's results: zeros, for one that was not used."""
     results = action.outputs[: len(action.outputs) - action.op.saved]
     grads = [sums.pop((action, index), None) for index in range(len(results))]
-    tensors = [zeros_like(out) if grad is None else grad for grad, out in zip(grads, results)]
-    rule = Gradient(action.op, len(results), tuple(x.requires_grad for x in action.inputs))
-    tensors += [*action.outputs, *action.inputs]
+    return [zeros_like(out) if grad is None else grad for grad, out in zip(grads, results)]
+
+
+def _step_back(action: Action, grads: Sequence[Tensor]) -> Sequence[Tensor]:
+    """The gradients of an action's inputs, from those of its results."""
+    rule = Gradient(action.op, len(grads), tuple(x.requires_grad for x in action.inputs))
+    tensors = [*grads, *action.outputs, *action.inputs]
     return rule.forward(*tensors) if action.op.free_backward else as_tuple(apply(rule, tensors))

@@ -64,6 +64,8 @@ class _Recording:
         finally:
             trace.undo_effects()
         trace.survey.refuse_host_randomness()
+        if not trace.guards.hold():  # the function changed what it reads, as only running it can do again
+            trace.guards.expire()
         self.guards, self.effects = trace.guards, trace.effects
         self.failures = [failure for _, failure in trace.checks]
         self.differentiable = [x.requires_grad for x in results]
@@ -167,7 +169,7 @@ class Compiled(Tracked):
 
 
 def compile(function: Callable[..., Any], without: Collection[str] = ()) -> Compiled:
-    """Make `function` fast. It gives what it gives eagerly, or raises; see docs/python.md for the rules.
+    """Make `function` fast. It gives what it gives eagerly, or raises; docs/python.md has the limits.
 
     Arguments and results are tensors or NumPy arrays, alone or nested in tuples, lists, dicts and
     dataclasses. Any other argument is part of the plan. `without` names passes to switch off.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,7 +22,13 @@ class Origin(NamedTuple):
 
     file: str
     line: int
-    module: Module | None
+    within: weakref.ref[Module] | None  # weak, since a backend's cached plans must not keep a model alive
+    phase: str = "forward"  # or "backward", or "update"
+
+    @property
+    def module(self) -> Module | None:
+        """The module, while it lives."""
+        return self.within() if self.within else None
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -32,6 +39,7 @@ class _Context(threading.local):
     backend: Backend | None = None
     module: Module | None = None
     origin: Origin | None = None  # set while the engine acts for an earlier line
+    phase = "forward"
     grad_enabled = True
 
 
@@ -49,11 +57,10 @@ def scope(**settings: Any) -> Iterator[None]:
         vars(context).update(before)
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
     """Compute without keeping what backward would need. A `with` block or a decorator."""
-    with scope(grad_enabled=False):
-        yield
+    block = scope(grad_enabled=False)
+    return block if function is None else block(function)
 
 
 def origin() -> Origin:
@@ -66,4 +73,5 @@ def origin() -> Origin:
         if package != "glassgrad" and not package.startswith(_ENGINE):
             break
         frame = frame.f_back
-    return Origin(frame.f_code.co_filename, frame.f_lineno, context.module)
+    within = None if context.module is None else weakref.ref(context.module)
+    return Origin(frame.f_code.co_filename, frame.f_lineno, within, context.phase)

@@ -95,7 +95,8 @@ def promoted(values: Sequence[Any], floating: bool = False, beside: Sequence[Any
 def full(shape: Sequence[int], value: float, dtype: Any = None, requires_grad: bool = False) -> Tensor:
     """One value everywhere."""
     backend = get_backend()
-    filled = constant(value, host_array(value, dtype, backend).dtype, backend).expand(tuple(shape))
+    number = host_array(value, dtype, backend)
+    filled = ops.expand(constant(number.item(), number.dtype, backend), shape=sizes([shape]))
     return tensor(filled, requires_grad=requires_grad)
 
 
@@ -133,10 +134,17 @@ def arange(start: float, stop: float | None = None, step: float = 1, dtype: Any 
     """Evenly spaced values, like `range`."""
     if stop is None:
         start, stop = 0, start
+    if step == 0:
+        raise UserError(f"arange at {origin()}: the step cannot be 0")
     counted = ops.arange(count=max(math.ceil((stop - start) / step), 0))
-    if dtype is not None or isinstance(start + stop + step, float):
+    if dtype is not None or isinstance(start + stop + step, float | np.floating):
         counted = counted.to(dtype or float32)
     return counted if (start, step) == (0, 1) else counted * step + start
+
+
+def linspace(start: float, end: float, steps: int, dtype: Any = float32) -> Tensor:
+    """So many evenly spaced values, both ends included."""
+    return tensor(np.linspace(start, end, steps), dtype)
 
 
 def where(condition: Any, chosen: Any, other: Any) -> Tensor:

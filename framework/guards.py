@@ -59,6 +59,10 @@ class Guards:
             self._revision = revision
         return all(condition() for condition in self._conditions.values())
 
+    def expire(self) -> None:
+        """Never hold again."""
+        self._conditions = {"expired": lambda: False}
+
     def pin(self, key: Any, read: Callable[[], Any]) -> Any:
         """Require `read()` to keep giving what it gives now."""
         expected = read()

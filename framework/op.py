@@ -47,6 +47,7 @@ class Op:
     saved: ClassVar[int] = 0
     overwrites: ClassVar[int | None] = None  # an input whose memory the output may take, if it is dead
     free_backward: ClassVar[bool] = False  # the rule mostly hands the gradient on: not worth a kernel
+    surrogate: ClassVar[bool] = False  # the rule is not the derivative, on purpose: straight-through rounding
 
     forward: ClassVar[Callable[..., Any]]
     backward: ClassVar[Callable[..., Any]]

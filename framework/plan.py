@@ -31,20 +31,25 @@ class Plan:
         self.places: dict[Tensor, Place] = {}  # of buffers
         self.arena_bytes = 0
         self.passes: list[str] = []
+        self._known_passes = {**PASSES, **self.backend.own_passes}
         self._replay: Replay | None = None
 
     def optimise(self, without: Collection[str] = ()) -> Plan:
         """Run the backend's passes, in order."""
-        passes = {**PASSES, **self.backend.own_passes}
-        if unknown := set(without) - passes.keys():
-            raise UserError(f"no pass is named {unknown.pop()!r}; the passes are {', '.join(passes)}")
+        if unknown := set(without) - self._known_passes.keys():
+            known = ", ".join(self._known_passes)
+            raise UserError(f"no pass is named {unknown.pop()!r}; the passes are {known}")
         if "layout" in without:  # it gives each result a buffer of its own, which "memory" relies on
             without = {*without, "memory"}
         for name in self.backend.passes:
             if name not in without:
-                passes[name](self)
-                self.passes.append(name)
+                self.apply(name)
         return self
+
+    def apply(self, name: str) -> None:
+        """Run one pass."""
+        self._known_passes[name](self)
+        self.passes.append(name)
 
     def layout(self, tensor: Tensor) -> Layout:
         """Which buffer holds a tensor's elements, and where in it."""
@@ -78,8 +83,13 @@ class Plan:
         return [Tensor(x.shape, x.dtype, self.backend, y) for x, y in zip(self.outputs, self._replay(arrays))]
 
     def __str__(self) -> str:
-        names = {x: f"input{place}" for place, x in enumerate(self.inputs)}
-        names |= {x: f"state{place}" for place, x in enumerate(self.reads.values())}
+        return "\n".join(self.listing({}))
+
+    def listing(self, names: dict[Tensor, str]) -> list[str]:
+        """A line for each action, then one for the outputs. Tensors not yet in `names` are added to it."""
+        defaults = {x: f"input{place}" for place, x in enumerate(self.inputs)}
+        defaults |= {x: f"state{place}" for place, x in enumerate(self.reads.values())}
+        names |= defaults | names
 
         def listed(tensors: Iterable[Tensor]) -> str:
             return ", ".join(
@@ -91,7 +101,7 @@ class Plan:
 
         def line(action: Action) -> str:
             call = f"{listed(action.outputs)} = {action.op}({listed(action.inputs)})"
-            module = action.origin.module.path if action.origin.module else ""
+            module = getattr(action.origin.module, "path", "")
             return f"{call:<70} # {action.outputs[0].describe()} {module} {action.origin}"
 
-        return "\n".join([*map(line, self.actions), f"return {listed(self.outputs)}"])
+        return [*map(line, self.actions), f"return {listed(self.outputs)}"]

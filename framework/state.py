@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterable
@@ -19,6 +20,10 @@ from glassgrad.tensors import Shape, Tensor
 from glassgrad.trace import get_attribute, set_attribute
 
 _first_use = threading.RLock()
+
+
+def _in_place(operation: Callable[..., Tensor]) -> Callable[..., Any]:
+    return lambda state, other: state.copy_(operation(state, other))
 
 
 class State(Tensor):
@@ -41,6 +46,8 @@ class State(Tensor):
     @classmethod
     def zeros(cls, shape: Shape, dtype: Any = np.float32) -> Any:
         """State that takes no memory until it is first used."""
+        if min(shape, default=0) < 0:
+            raise ShapeError(f"{origin()} asks for a negative size: {list(shape)}")
         return cls(np.broadcast_to(np.zeros((), dtype), shape))
 
     def initialise(self, rule: Callable[[], np.ndarray]) -> None:
@@ -127,17 +134,8 @@ class State(Tensor):
         self.assign(value)
         return self
 
-    def __isub__(self, other: Any) -> State:
-        return self.copy_(self - other)
-
-    def __iadd__(self, other: Any) -> State:
-        return self.copy_(self + other)
-
-    def __imul__(self, other: Any) -> State:
-        return self.copy_(self * other)
-
-    def __itruediv__(self, other: Any) -> State:
-        return self.copy_(self / other)
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.numpy(),), {"requires_grad": self.requires_grad}

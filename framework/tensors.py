@@ -92,6 +92,10 @@ class Tensor(Tracked):
             raise self._error("item", "it does not have exactly one element")
         return self.numpy().item()
 
+    def allclose(self, other: Any, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
+        """Whether every `|self - other| <= atol + rtol * |other|`."""
+        return np.allclose(self, other, rtol, atol)
+
     def tolist(self) -> Any:
         """The values as nested lists."""
         return self.numpy().tolist()
@@ -382,12 +386,16 @@ class Tensor(Tracked):
         """The least values. Ties share the gradient."""
         return self._reduce(ops.amin, dim, keepdim)
 
-    def max(self, dim: int | None = None, keepdim: bool = False) -> Any:
-        """The greatest element or, along `dim`, the `values` and their `indices`."""
+    def max(self, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+        """The greatest element; along `dim`, the `values` and their `indices`; given a tensor, `maximum`."""
+        if isinstance(dim, Tensor):
+            return self.maximum(dim)
         return self.amax() if dim is None else gg.indexing.pick(self, self.argmax(dim, True), dim, keepdim)
 
-    def min(self, dim: int | None = None, keepdim: bool = False) -> Any:
-        """The least element or, along `dim`, the `values` and their `indices`."""
+    def min(self, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+        """The least element; along `dim`, the `values` and their `indices`; given a tensor, `minimum`."""
+        if isinstance(dim, Tensor):
+            return self.minimum(dim)
         return self.amin() if dim is None else gg.indexing.pick(self, self.argmin(dim, True), dim, keepdim)
 
     def argmax(self, dim: int | None = None, keepdim: bool = False) -> Tensor:
@@ -408,6 +416,13 @@ class Tensor(Tracked):
     def all(self, dim: Dims = None, keepdim: bool = False) -> Tensor:
         """Whether no element is zero."""
         return ~(~self.bool()).any(dim, keepdim)
+
+    def cumsum(self, dim: int) -> Tensor:
+        """Running totals. Each round doubles the length of the run that an element has added up."""
+        totals, run = (self if self.dtype.kind == "f" else self.long()).transpose(0, dim), 1
+        while run < len(totals):
+            totals, run = gg.cat([totals[:run], totals[run:] + totals[:-run]]), 2 * run
+        return totals.transpose(0, dim)
 
     def logsumexp(self, dim: Dims, keepdim: bool = False) -> Tensor:
         """`log(sum(exp(x)))` without overflow."""
@@ -432,6 +447,13 @@ class Tensor(Tracked):
     def square(self) -> Tensor:
         """`x * x`."""
         return self * self
+
+    def round(self) -> Tensor:
+        """The nearest whole number; halves go to the even one."""
+        if self.dtype.kind != "f":
+            return self.read()
+        below = self.floor()
+        return below + ((self - below > 0.5) | ((self - below == 0.5) & (below % 2 == 1)))
 
     def clamp(self, min: Any = None, max: Any = None) -> Tensor:
         """Limit to a range. The gradient passes inside it, ends included."""
@@ -466,7 +488,7 @@ class Tensor(Tracked):
         """The tensor itself: layout is the backend's business."""
         return self.read()
 
-    clone = cpu = contiguous  # values never change, and `numpy` fetches them from anywhere
+    clone = cpu = __pos__ = contiguous  # values never change, and `numpy` fetches them from anywhere
 
     __hash__ = Tracked.__hash__
     __add__, __radd__ = _method("add"), _reflected("add")
@@ -497,6 +519,10 @@ class Tensor(Tracked):
     def long(self) -> Tensor:
         """As int64."""
         return self.to(np.int64)
+
+    def int(self) -> Tensor:
+        """As int32."""
+        return self.to(np.int32)
 
     def float(self) -> Tensor:
         """As float32."""

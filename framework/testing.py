@@ -145,7 +145,7 @@ def check_op(op: type[Op], backend: str | Backend | None = None) -> None:
     for number, example in enumerate(op.examples):
         call, arrays = op(**example.settings), example.arrays(np.random.default_rng(number))
         try:
-            if has_rule:
+            if has_rule and not op.surrogate:
                 check_gradients(call, arrays)
             check_backend(call, arrays, backend, has_rule)
             check_compiled(call, arrays, backend, has_rule)

@@ -1,13 +1,13 @@
 """Take the arrays out of nested tuples, lists, dicts and dataclasses, and put others back."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _LEAF = ("leaf",)
 
 
-def flatten(value: Any, is_leaf: Callable[[Any], bool], leaves: list[Any]) -> Hashable:
+def flatten(value: Any, is_leaf: Callable[[Any], bool], leaves: list[Any]) -> tuple[Any, ...]:
     """Append the leaves to `leaves`, and describe all the rest."""
     if is_leaf(value):
         leaves.append(value)

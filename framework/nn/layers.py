@@ -1,6 +1,7 @@
 """The ordinary layers, initialised as PyTorch's are."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from glassgrad import ops, registry
@@ -9,7 +10,7 @@ from glassgrad.errors import UserError
 from glassgrad.nn import functional, init
 from glassgrad.nn.module import Module
 from glassgrad.state import Parameter
-from glassgrad.tensors import Tensor
+from glassgrad.tensors import Tensor, sizes
 
 
 class Linear(Module):
@@ -19,7 +20,7 @@ class Linear(Module):
         self.in_features, self.out_features = in_features, out_features
         self.weight: Parameter = Parameter.zeros((out_features, in_features))
         self.bias: Parameter | None = Parameter.zeros((out_features,)) if bias else None
-        bound = 1 / math.sqrt(in_features)
+        bound = 1 / math.sqrt(in_features or 1)
         for parameter in self.parameters():
             init.uniform_(parameter, -bound, bound)
 
@@ -41,10 +42,10 @@ class Embedding(Module):
 class LayerNorm(Module):
     """Layer normalisation over the last dimension."""
 
-    def __init__(self, width: int, eps: float = 1e-5, *, bias: bool = True) -> None:
+    def __init__(self, width: int | Sequence[int], eps: float = 1e-5, *, bias: bool = True) -> None:
         self.eps = eps
-        self.weight: Parameter = Parameter.zeros((width,))
-        self.bias: Parameter | None = Parameter.zeros((width,)) if bias else None
+        self.weight: Parameter = Parameter.zeros(sizes([width]))
+        self.bias: Parameter | None = Parameter.zeros(sizes([width])) if bias else None
         init.ones_(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -54,9 +55,9 @@ class LayerNorm(Module):
 class RMSNorm(Module):
     """Layer normalisation without the mean or a bias."""
 
-    def __init__(self, width: int, eps: float = 1e-6) -> None:
+    def __init__(self, width: int | Sequence[int], eps: float = 1e-6) -> None:
         self.eps = eps
-        self.weight: Parameter = Parameter.zeros((width,))
+        self.weight: Parameter = Parameter.zeros(sizes([width]))
         init.ones_(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:

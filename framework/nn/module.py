@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -27,16 +28,28 @@ def _refuse_hidden_members(name: str, value: Any) -> None:
         )
 
 
+class HookHandle(NamedTuple):
+    """What `register_forward_hook` returns."""
+
+    module: Module
+    hook: Callable[..., Any]
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        self.module.forward_hooks = tuple(hook for hook in self.module.forward_hooks if hook is not self.hook)
+
+
 class Module(Watched):
     """Attributes that are modules, parameters or state are found by themselves, as in PyTorch."""
 
     forward: Callable[..., Any]
     training: bool
     backend: Backend
+    forward_hooks: tuple[Callable[..., Any], ...]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
-        vars(module).update(training=True, backend=get_backend())
+        vars(module).update(training=True, backend=get_backend(), forward_hooks=())
         return module
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -54,7 +67,7 @@ class Module(Watched):
         super().__delattr__(name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "backend"}
+        return {name: value for name, value in vars(self).items() if name not in ("backend", "forward_hooks")}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         for name, value in attributes.items():
@@ -66,9 +79,18 @@ class Module(Watched):
         outer = context.module, context.backend
         context.module, context.backend = self, self.backend
         try:
-            return self.forward(*args, **kwargs)
+            output = self.forward(*args, **kwargs)
+            for hook in self.forward_hooks:
+                output = output if (changed := hook(self, args, output)) is None else changed
+            return output
         finally:
             context.module, context.backend = outer
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(module, args, output)` after each forward. It may return another output."""
+        entry = functools.partial(hook)  # an object of its own, should one hook be added twice
+        self.forward_hooks += (entry,)
+        return HookHandle(self, entry)
 
     @property
     def path(self) -> str:
@@ -121,13 +143,17 @@ class Module(Watched):
         """`named_parameters` without the names."""
         return (parameter for _, parameter in self.named_parameters())
 
+    def named_states(self) -> Iterator[tuple[str, State]]:
+        """Every parameter and other piece of state, once."""
+        return self._named(State)
+
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of every parameter and other piece of state, by name."""
-        return {name: state.numpy() for name, state in self._named(State)}
+        return {name: state.numpy() for name, state in self.named_states()}
 
     def load_state_dict(self, values: Mapping[str, Any], strict: bool = True) -> None:
         """Take the given values. If any is missing or does not fit, nothing changes."""
-        load_states(dict(self._named(State)), values, strict)
+        load_states(dict(self.named_states()), values, strict)
 
     def train(self, mode: bool = True) -> Self:
         """Switch dropout on, or off."""
@@ -160,12 +186,18 @@ class Module(Watched):
         return "\n".join([type(self).__name__, *lines])
 
 
-def load_states(states: Mapping[str, State], values: Mapping[str, Any], strict: bool = True) -> None:
-    """Assign values by name, after checking all the names and shapes."""
-    for problem, names in [("missing", states.keys() - values), ("unexpected", values.keys() - states)]:
-        if strict and names:
+def require_names(needed: Set[str], given: Set[str]) -> None:
+    """Refuse weights that are missing or unexpected."""
+    for problem, names in [("missing", needed - given), ("unexpected", given - needed)]:
+        if names:
             more = f" and {len(names) - 3} more" if len(names) > 3 else ""
             raise UserError(f"{problem} weights: {', '.join(sorted(names)[:3])}{more}")
+
+
+def load_states(states: Mapping[str, State], values: Mapping[str, Any], strict: bool = True) -> None:
+    """Assign values by name, after checking all the names and shapes."""
+    if strict:
+        require_names(states.keys(), values.keys())
     shared = [name for name in states if name in values]
     for name in shared:
         if (found := tuple(values[name].shape)) != states[name].shape:
@@ -237,6 +269,10 @@ class Sequential(ModuleList):
 
     def __init__(self, *modules: Module) -> None:
         super().__init__(modules)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = super().__getitem__(index)
+        return Sequential(*chosen) if isinstance(index, slice) else chosen
 
     def forward(self, x: Any) -> Any:
         for module in self:

@@ -77,7 +77,8 @@ class LinearCrossEntropy(Op):
         require(len(self.wanted) == 2 + len(bias), "`wanted` needs a flag for x, the table and any bias")
         rule = CrossEntropy(self.smoothing)
         runs = max(math.ceil(target.numel() * len(table) / self.most_logits), 1)
-        losses, d_rows, sums = [], [], []
+        losses, d_rows = [], []
+        sums: list[Tensor] = []
         flat = x.reshape(target.numel(), x.shape[-1]), target.flatten(), weight.flatten()
         for rows, ids, weights in zip(*(tensor.chunk(runs) for tensor in flat)):
             logits = ops.linear(rows, table, *bias)

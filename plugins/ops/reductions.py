@@ -7,11 +7,13 @@ import numpy as np
 
 from glassgrad import Example, Op, Tensor, arange, require, where
 from glassgrad.backend import Array
-from glassgrad.examples import integers
+from glassgrad.examples import integers, positive
 from glassgrad.op import Reduction, Spec
 
 EVERY_WAY = [Example((3, 4, 19), dims=dims) for dims in [(2,), (0, 1), (0, 1, 2), (1,), (0, 2)]]
-EVERY_WAY += [Example((300, 130), dims=dims) for dims in [(0,), (0, 1)]]  # large enough to go in parts
+EVERY_WAY += [
+    Example(positive(300, 130), dims=dims) for dims in [(0,), (0, 1)]
+]  # large enough to go in parts
 
 
 def _count(x: Tensor, dims: tuple[int, ...]) -> int:

@@ -156,7 +156,7 @@ def edit(**changes):
         ("config.json", edit(format_version=2), "format version 2"),
         ("config.json", edit(model="os:system"), "no model is named 'os:system'"),
         ("config.json", edit(config={"depth": 1}), "does not describe"),
-        ("config.json", edit(config={"width": 4}), "layers.0.weight has shape"),
+        ("config.json", edit(config={"width": 4}), r"layers\..* has shape"),
     ],
 )
 def test_damage_is_named_in_one_line(saved, file, damage, message):

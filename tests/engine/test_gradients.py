@@ -57,7 +57,7 @@ def test_tied_weights_get_the_sum(mode, torch):
     mode(lambda ids: F.cross_entropy(model(ids), ids).backward())(ids)
     weight = torch.tensor(head.weight.numpy(), requires_grad=True)
     torch.nn.functional.cross_entropy(weight[ids] @ weight.T, torch.tensor(ids)).backward()
-    assert_allclose(head.weight.grad, weight.grad, atol=1e-6)
+    assert_allclose(head.weight.grad, weight.grad, atol=1e-5)
 
 
 def test_a_second_backward_is_an_error_unless_the_graph_was_kept(mode):

@@ -1,18 +1,12 @@
 """Random numbers follow their distributions, repeat with a seed, and are the same everywhere."""
 
 import numpy as np
-import pytest
 from numpy.testing import assert_array_equal
 from scipy import stats
 
 import glassgrad as gg
 
 COUNT = 100_000
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    gg.manual_seed(0)
 
 
 def test_draws_follow_their_distributions(backend):

@@ -205,6 +205,9 @@ def test_a_counter_that_the_function_advances_is_traced_again_with_a_warning(x):
         calls += 1
         return x * float(calls)
 
+    for _ in range(2):
+        assert [step(x)[0].item() for _ in range(3)] == [1, 2, 3]
+        calls = 0
     with pytest.warns(UserWarning, match="keeps being traced again"):
         assert [step(x)[0].item() for _ in range(20)] == list(range(1, 21))
 
@@ -433,6 +436,14 @@ def test_weights_that_are_loaded_or_replaced(x):
     follows(model, x, lambda: model.__setitem__(1, nn.Linear(3, 3)))
 
 
+def test_a_hook_that_is_added_or_removed(x):
+    model, handles = nn.Sequential(nn.Identity()), []
+    for _ in range(2):
+        follows(model, x, lambda: handles.append(model[0].register_forward_hook(lambda *call: call[-1] * 2)))
+    follows(model, x, handles[0].remove)
+    assert model(x).tolist() == [2, 4, 6]
+
+
 # Training
 
 
@@ -547,6 +558,17 @@ def test_a_new_learning_rate_needs_no_new_plan(x):
     optimizer.param_groups[0].update(lr=3)
     step()
     assert weight.tolist() == [-6, -12, -18] and len(step.plans) == 1
+
+
+def test_actions_know_their_phase_module_and_line(x):
+    model = nn.Sequential(nn.Linear(3, 3))
+    optimizer = gg.optim.SGD(model.parameters())
+    plan = gg.compile(lambda x: (model(x).tanh().sum().backward(), optimizer.step()), ["fuse"]).plan(x)
+    products = [action.origin for action in plan.actions if action.op.name == "matmul"]
+    assert [(at.phase, at.module, at.file) for at in products] == [
+        (phase, model[0], __file__) for phase in ("forward", "backward")
+    ]
+    assert "update" in {action.origin.phase for action in plan.actions}
 
 
 # Threads

@@ -18,6 +18,10 @@ WHOLE = np.array([[3, -1, 0, 3], [2, 2, -5, 1], [0, 1, 2, 0]])
 
 # Each is run by both libraries: `lib` is the library, `x` is X, and `n` is WHOLE.
 EXPRESSIONS = """
+    x.cumsum(-1); x.cumsum(1); (n > 0).cumsum(0); x.round(); (n / 2).round(); n.round(); x.int(); +x
+    x.max(-x); lib.min(x, x * 2); lib.linspace(-1, 2, 7); lib.tensor([x.allclose(x + 1), x.allclose(x)])
+    lib.no_grad(lambda: x * 2)() * x; lib.nn.LayerNorm([4])(x); lib.zeros(2, dtype=lib.bool)
+    lib.nn.Sequential(lib.nn.Tanh(), lib.nn.ReLU())[:1](x)
     x.reshape(-1, 6); x.view(4, -1); x.flatten(); x.flatten(1); x.flatten(0, -2); x.sum().flatten()
     x.unsqueeze(-1); x[:1].squeeze(); x[:1].squeeze(1); x.permute(2, 0, -2); x.transpose(0, -1); x.mT
     x[0].t(); x[:, :1].expand(5, -1, 3, -1); x[0].expand_as(x); x.flatten().view_as(x)
@@ -112,6 +116,7 @@ def test_python_protocols(backend):
     assert x not in (None, "auto") and "0.1235" in f"{loss}"
     assert_array_equal(copy.deepcopy(x), X)
     assert isinstance(X * x, gg.Tensor) and isinstance(np.float32(2) * x, gg.Tensor)
+    assert F.dropout(X).shape == X.shape
     assert gg.tensor([loss, loss]).shape == (2,)
 
 
@@ -164,6 +169,7 @@ MISTAKES = {
     "x.split([3, -1])": "split(float32[2, 3, 4])",
     "x.split(0)": "split(float32[2, 3, 4])",
     "x[:0].amax()": "amax(float32[0, 3, 4])",
+    "gg.zeros(-1)": "expand(float32[])",
     "x.item()": "item(float32[2, 3, 4])",
     "x[5]": "indexing float32[2, 3, 4]",
     "x[::-1]": "indexing float32[2, 3, 4]",
