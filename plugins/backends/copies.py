@@ -20,7 +20,7 @@ def loops_of(plan: Plan, action: Action) -> Iterator[Loop]:
         windows = pieces(out.shape, settings["dim"], tuple(x.shape[settings["dim"]] for x in action.inputs))
     else:
         windows = [settings["ranges"]]
-        yield _copy(action, constant(0, out.dtype, out.backend), out)
+        yield zero_fill(action)
     for x, ranges in zip(action.inputs, windows):
         if x.numel():
             yield _copy(action, x, _window(plan, out, ranges))
@@ -31,6 +31,12 @@ def table_copy(plan: Plan, action: Action) -> Iterator[Loop]:
     table, (out,) = action.inputs[0], action.outputs
     if plan.places.get(plan.buffer(table)) != plan.places[out]:
         yield _copy(action, table, out)
+
+
+def zero_fill(action: Action) -> Loop:
+    """The loop that sets an action's output to zero."""
+    (out,) = action.outputs
+    return _copy(action, constant(0, out.dtype, out.backend), out)
 
 
 def _copy(action: Action, source: Tensor, target: Tensor) -> Loop:
