@@ -18,9 +18,13 @@ class Outcome(NamedTuple):
     targets: int
     grad_norm: gg.Tensor
 
-    def loss(self) -> float:
-        """The mean over the step's targets."""
-        return sum(share.item() for share in self.shares)
+    def read(self) -> tuple[float, float]:
+        """The mean loss over the step's targets, and the gradient's norm."""
+        try:
+            grad_norm = self.grad_norm.item()
+        except FloatingPointError:  # a device reports this late, and once; the norms show which step it was
+            grad_norm = self.grad_norm.item()
+        return sum(share.item() for share in self.shares), grad_norm
 
 
 def make_optimiser(model: Model, optim: OptimSettings) -> gg.optim.Optimizer:
@@ -82,8 +86,6 @@ class Learner:
         results = [self._learn(part, divisor, place == len(parts)) for place, part in enumerate(parts, 1)]
         return Outcome([share for share, _ in results], int(targets), results[-1][1])
 
-    def planned_memory(self) -> str:
-        """The bytes that the plans so far need, in words."""
-        arena = max(plan.arena_bytes for plan in self._learn.plans)
-        state = max(plan.state_bytes for plan in self._learn.plans)
-        return f"{state / 1e6:,.1f} MB of weights, gradients and moments; an arena of {arena / 1e6:,.1f} MB"
+    def plan(self, part: Batch) -> gg.Plan:
+        """The plan of a step that ends with this part. Nothing is run or allocated."""
+        return self._learn.plan(part, np.array(1, np.float32), True)

@@ -26,10 +26,11 @@ def start_run(settings: Settings) -> dict[str, Any]:
     with Tracker(settings.tracking == "mlflow") as tracker, backend_of(settings):
         task, model, splits = set_up(settings)
         folder = RunFolder(settings.run_dir) if settings.run_dir else RunFolder.fresh(settings.name)
+        training = Training(settings, task, model, splits, folder)
         with folder.locked():
             folder.claim(asdict(settings), splits.digest)
             tracker.follow(folder)
-            return complete(Training(settings, task, model, splits, folder))
+            return complete(training)
 
 
 def resume_run(folder: RunFolder, settings: Settings) -> dict[str, Any]:

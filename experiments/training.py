@@ -11,10 +11,12 @@ import numpy as np
 import glassgrad as gg
 from glassgrad.experiments.batching import Batches
 from glassgrad.experiments.console import log
+from glassgrad.experiments.divergence import culprit
 from glassgrad.experiments.evaluation import mean_loss
 from glassgrad.experiments.history import Arrays, History, Snapshots
 from glassgrad.experiments.interrupts import Interrupted, StopRequest
 from glassgrad.experiments.learner import Learner, Outcome, make_schedule
+from glassgrad.experiments.memory import check_memory, describe_memory
 from glassgrad.experiments.progress import Progress
 from glassgrad.experiments.run_folder import RunFolder
 from glassgrad.experiments.settings import Settings
@@ -33,6 +35,8 @@ class Training:
         self.train = train = settings.train
         self.batches = Batches(splits.train, train, settings.seed)
         self.learner = Learner(model.train(), settings.optim, train.clip)
+        self.plan = self.learner.plan(self.batches[0][0])
+        check_memory(self.plan)
         self.schedule = make_schedule(settings.optim)
         self.history, self.snapshots = History(), Snapshots(train.average)
 
@@ -43,6 +47,7 @@ class Training:
         self.seconds = 60 * (train.minutes or math.inf)
         self.eval_every = epoch if train.eval_every is None else train.eval_every
         self.unread: list[Outcome] = []
+        self.begun = 0  # the latest step to begin, which is ahead of the history if it failed
         self.lr = self.grad_norm = self.speed = self.read_at = 0.0
         self.progress = Progress(task.unit)
 
@@ -50,6 +55,7 @@ class Training:
         """Train to the end. However that comes, short of a crash, `last/` holds the run."""
         history, train = self.history, self.train
         first, saved_at = history.step + 1, history.seconds
+        log.info("Planned memory: %s.", describe_memory(self.plan))
         with StopRequest() as stop, contextlib.closing(self.progress):
             if not history.step and self.settings.model.get("pretrained"):
                 self.measure_start()
@@ -61,7 +67,6 @@ class Training:
                 self.step()
 
                 if history.step == first:
-                    log.info("Planned memory: %s.", self.learner.planned_memory())
                     started = time.monotonic() - history.seconds  # compiling stays off the clock
                 history.seconds = time.monotonic() - started
                 if history.step % train.log_every == 0 or self.finished():
@@ -91,12 +96,12 @@ class Training:
         history = self.history
         parts = self.batches[history.step]
         self.lr = self.schedule(self.done(history.step + 0.5))
-        began = time.perf_counter()
+        self.begun, began = history.step + 1, time.perf_counter()
         try:
             self.unread.append(self.learner.step(parts, self.lr))
         except FloatingPointError:
             self.read()
-            raise self.diverged("the loss or its gradient", history.step + 1) from None
+            raise self.failed(self.begun) from None
         history.step_ms.append(1000 * (time.perf_counter() - began))
         history.step += 1
 
@@ -105,15 +110,14 @@ class Training:
         history, outcomes, self.unread = self.history, self.unread, []
         if not outcomes:
             return
-        losses, targets = [outcome.loss() for outcome in outcomes], [outcome.targets for outcome in outcomes]
-        for step, loss in enumerate(losses, history.step - len(losses) + 1):
-            if not math.isfinite(loss):
-                raise self.diverged("the loss", step)
+        for step, outcome in enumerate(outcomes, history.step - len(outcomes) + 1):
+            loss, self.grad_norm = outcome.read()
+            if not math.isfinite(loss + self.grad_norm):
+                raise self.failed(step)
+            history.losses.append(loss)
+            history.targets.append(outcome.targets)
         self.read_at = history.seconds
-        history.losses += losses
-        history.targets += targets
-        self.grad_norm = outcomes[-1].grad_norm.item()
-        self.speed = 1000 * sum(targets) / sum(history.step_ms[-len(outcomes) :])
+        self.speed = 1000 * sum(history.targets[-len(outcomes) :]) / sum(history.step_ms[-len(outcomes) :])
         history.trim(max(self.batches.steps_per_epoch, self.train.log_every))
         loss = history.mean_loss(self.train.log_every)
         self.progress.show(history.step, self.done(history.step), history.seconds, loss, self.speed)
@@ -195,10 +199,20 @@ class Training:
         """A huge learning rate can overflow the weights even with finite gradients."""
         return all(np.isfinite(p.numpy()).all() for p in self.model.parameters() if p.requires_grad)
 
-    def diverged(self, what: str, step: int) -> FloatingPointError:
-        """Make sure that finite weights are on disk if there are any, and give the error to raise."""
+    def keep_finite_weights(self) -> None:
+        """Save, unless an earlier `last/` exists: that one is further from the trouble."""
         if not self.folder.is_saved() and self.weights_are_finite():
             self.model.save(self.folder.last, self.state())
+
+    def failed(self, step: int) -> FloatingPointError:
+        """The error for a step whose loss or gradient was not finite."""
+        self.keep_finite_weights()  # before the search, which moves the random numbers
+        op = culprit(self.model, self.batches[step - 1], steps_ago=self.begun - step + 1)
+        return self.diverged(op or "the loss or its gradient", step)
+
+    def diverged(self, what: str, step: int) -> FloatingPointError:
+        """Make sure that finite weights are on disk if there are any, and give the error to raise."""
+        self.keep_finite_weights()
         kept = f"; {self.folder.name} keeps finite weights in last/" if self.folder.is_saved() else ""
         return FloatingPointError(f"{what} is not finite at step {step}: try a lower optim.lr{kept}")
 

@@ -13,7 +13,7 @@ from glassgrad import UserError
 def add_model(parser: ArgumentParser) -> None:
     """MODEL and --backend."""
     parser.add_argument("model", metavar="MODEL", help="a run, a checkpoint, a Hugging Face folder or name")
-    parser.add_argument("--backend", default="cpu", help="cpu (the default) or numpy")
+    parser.add_argument("--backend", default="cpu", help="cpu (the default), numpy, cuda or metal")
 
 
 def add_quantize(parser: ArgumentParser) -> None:

@@ -3,7 +3,6 @@
 import atexit
 import functools
 import hashlib
-import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -14,14 +13,13 @@ from numpy.typing import DTypeLike
 
 from glassgrad import UserError
 from glassgrad.experiments.data.files import digest_of
+from glassgrad.plugins import caches
 from glassgrad.plugins.models import tokenizers
 
 
 def cache_folder(name: str) -> Path:
     """A writable folder in `$GLASSGRAD_CACHE` or the user's cache, or failing that a temporary one."""
-    import platformdirs
-
-    folder = Path(os.environ.get("GLASSGRAD_CACHE") or platformdirs.user_cache_dir("glassgrad"), name)
+    folder = caches.cache_folder() / name
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

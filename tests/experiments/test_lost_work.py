@@ -1,15 +1,18 @@
 """No run is lost: not to a rerun, a signal, a crash or a NaN."""
 
+import errno
 import json
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import glassgrad as gg
+from glassgrad.experiments import divergence, memory
 from glassgrad.experiments.learner import Learner
 from glassgrad.experiments.run_folder import RunFolder
 
@@ -131,3 +134,64 @@ def test_a_huge_rate_never_saves_weights_that_are_not_finite(train, twenty_steps
         in train(*twenty_steps, "optim.lr=1e30", "train.save_minutes=1e-9", check=False).error
     )
     assert all(np.isfinite(array).all() for array in load_file("run/last/model.safetensors").values())
+
+
+def test_the_first_op_to_overflow_is_named(train, twenty_steps, during_step):
+    during_step(3, lambda learner: learner.model.decoder.blocks[0].feed_forward.up.weight.assign(np.inf))
+    error = train(*twenty_steps, check=False).error
+    assert "linear in decoder.blocks.0.feed_forward.up" in error and "not finite at step 3" in error
+
+
+def test_a_fault_in_backward_is_found_with_the_steps_own_dropout():
+    weight, batch = gg.nn.Parameter(np.ones(1, np.float32)), np.ones(1, np.float32)
+    # Where dropout gives zero, the root's value is finite and its gradient is not.
+    model = SimpleNamespace(loss=lambda x, reduction: gg.nn.functional.dropout(weight * x, 0.5).sqrt().sum())
+    seen = set()
+    for seed in range(8):
+        gg.manual_seed(seed)
+        dropped = model.loss(gg.tensor(batch), "sum").item() == 0
+        found = divergence.culprit(model, [batch], steps_ago=1)
+        assert found.startswith("the gradient of sqrt") if dropped else found is None
+        seen.add(dropped)
+    assert seen == {True, False}
+
+
+def test_a_nan_that_a_device_reports_late_gets_its_own_step(train, twenty_steps, monkeypatch):
+    learn, steps = Learner.step, iter(range(1, 100))
+
+    def late(self, parts, lr):
+        step, outcome = next(steps), learn(self, parts, lr)
+        if step == 5:
+            raise FloatingPointError
+        return outcome._replace(grad_norm=gg.tensor(np.nan)) if step == 3 else outcome
+
+    monkeypatch.setattr(Learner, "step", late)
+    assert "not finite at step 3" in train(*twenty_steps, "train.log_every=10", check=False).error
+
+
+def test_a_full_disk_during_a_save_leaves_the_checkpoint_before(
+    train, glassgrad, twenty_steps, during_step, monkeypatch
+):
+    def write_half(path, arrays):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    train(*twenty_steps, run_dir="whole")
+    with monkeypatch.context() as disk:
+        during_step(9, lambda _: disk.setattr(gg.checkpoint, "write_arrays", write_half))
+        assert "No space left" in train(*twenty_steps, "train.save_minutes=1e-9", check=False).error
+    assert "Resuming at step 8." in glassgrad("resume", "run").err
+    assert record("run") == record("whole")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["model.width=65536", "model.blocks=8"], "make the model smaller"),
+        (["model.width=64", "data.stride=1", "train.batch_size=300"], "lower the batch size"),
+    ],
+)
+def test_a_plan_larger_than_the_machine_is_refused(arguments, advice, train, tiny_lm, monkeypatch):
+    monkeypatch.setattr(memory, "host_bytes", lambda: 10**7)
+    assert advice in train(*tiny_lm, *arguments, check=False).error
+    assert not Path("run").exists()

@@ -35,7 +35,7 @@ def test_accumulated_parts_equal_one_batch_with_unequal_token_counts():
         batches = [model.batch(rows[start : start + size]) for start in range(0, len(rows), size)]
         outcome = Learner(model, sgd, clip=None).step(batches, lr=1.0)
         assert outcome.targets == 44
-        return outcome.loss(), {name: before[name] - array for name, array in model.state_dict().items()}
+        return outcome.read()[0], {name: before[name] - array for name, array in model.state_dict().items()}
 
     with gg.use_backend("numpy"):
         loss, whole = gradients(1)
