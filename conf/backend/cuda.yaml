@@ -1,0 +1,2 @@
+name: cuda
+precision: tf32   # of products: fp32, tf32 or bf16. Weights and checkpoints are float32 with all three

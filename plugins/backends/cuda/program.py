@@ -1,0 +1,145 @@
+"""A plan's steps, bound to addresses and queued: one by one, or as a CUDA graph."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from glassgrad import Plan, State, Tensor
+from glassgrad.plugins.backends.cuda.arrays import DeviceArray
+from glassgrad.plugins.backends.cuda.link import DeviceFull, Link, out_of_memory
+from glassgrad.plugins.backends.cuda.lowering import lower
+from glassgrad.plugins.backends.cuda.steps import Argument, ErrorWords, Launch, Product, Scratch
+
+ALIGNMENT = 256  # bytes: the most that any kernel of the library asks for
+MOST_GRAPHS = 8  # of one plan, each for other addresses of the state that is passed to it
+
+
+def _starts(sizes: Sequence[int]) -> list[int]:
+    """Where each of some stretches begins when they are laid end to end, and last where they end."""
+    return [0, *itertools.accumulate(-(-size // ALIGNMENT) * ALIGNMENT for size in sizes)]
+
+
+def _size(x: Tensor) -> int:
+    return x.numel() * x.dtype.itemsize
+
+
+class Program:
+    """A graph holds addresses, so a replay copies inputs to, and outputs from, fixed places in the arena.
+
+    In order, the arena holds transients, scratch, inputs and outputs.
+    """
+
+    def __init__(self, plan: Plan, link: Link, precision: str) -> None:
+        self.plan, self.link, self.steps = plan, link, lower(plan, precision)
+        launches = [step for step in self.steps if isinstance(step, Launch)]
+        sources = list(dict.fromkeys(launch.source for launch in launches))
+        with link.lock:
+            self._kernels = dict(zip(sources, link.device.load(sources)))
+        args = [argument for launch in launches for argument in launch.args]
+        self.reads_positions = any(isinstance(argument, ErrorWords) for argument in args)
+        scratch = max((argument.size for argument in args if isinstance(argument, Scratch)), default=0)
+        self._inputs = _starts([0 if isinstance(x, State) else _size(x) for x in plan.inputs])
+        self._outputs = _starts([_size(x) for x in plan.outputs])
+        regions = _starts([plan.arena_bytes, scratch, self._inputs[-1], self._outputs[-1]])
+        _, self._scratch_start, self._input_start, self._output_start, self.arena_bytes = regions
+        self._planned = (
+            f"a plan with an arena of {self.arena_bytes / 1e6:,.1f} MB "
+            f"and {plan.state_bytes / 1e6:,.1f} MB of weights and other state"
+        )
+        self._graphs: dict[tuple[int, ...], Callable[[], None] | None] = {}
+
+    def run(self, inputs: Sequence[int]) -> list[DeviceArray]:
+        """Queue the steps one by one, reading inputs at these addresses. For an eager op."""
+        with self.link.lock:
+            arena = self.link.arena(self._input_start, self._planned)
+            outputs = self._new_outputs()
+            self._bound(arena, inputs, [output.address for output in outputs])()
+        return outputs
+
+    def replay(self, inputs: Sequence[DeviceArray | np.ndarray | State]) -> list[DeviceArray]:
+        """Queue the plan: step by step the first time that it has these addresses, and then as one graph."""
+        with self.link.lock:
+            device, arena = self.link.device, self.link.arena(self.arena_bytes, self._planned)
+            addresses = self._deliver(inputs, arena + self._input_start)
+            key, results = (arena, *addresses), arena + self._output_start
+            if not (queue := self._graphs.get(key)):
+                queue = self._bound(arena, addresses, [results + start for start in self._outputs])
+                if key in self._graphs:  # the first run has let the library load what it needs
+                    queue = self._graphs[key] = device.capture(queue)
+                self._graphs.setdefault(key)
+                if len(self._graphs) > MOST_GRAPHS:
+                    del self._graphs[next(iter(self._graphs))]
+            outputs = self._new_outputs()
+            queue()
+            if self._outputs[-1]:
+                device.copy(outputs[0].address, results, self._outputs[-1])
+        return outputs
+
+    def _new_outputs(self) -> list[DeviceArray]:
+        memory = self.link.allocate(self._outputs[-1], self._planned)
+        return [
+            DeviceArray.dense(memory, x.shape, x.dtype, at) for x, at in zip(self.plan.outputs, self._outputs)
+        ]
+
+    def _deliver(self, inputs: Sequence[DeviceArray | np.ndarray | State], region: int) -> list[int]:
+        """Copy inputs to their places, those from the host in one piece, and give every address."""
+        placed = list(zip(inputs, self._inputs))
+        if from_host := [(x, start) for x, start in placed if isinstance(x, np.ndarray)]:
+            first, end = from_host[0][1], from_host[-1][1] + from_host[-1][0].nbytes
+            parcel = np.empty(end - first, np.uint8)
+            for x, start in from_host:
+                np.ndarray(x.shape, x.dtype, parcel, start - first)[...] = x
+            self.link.send(region + first, parcel)
+        for array, start in placed:
+            if isinstance(array, DeviceArray) and array.nbytes:
+                self.link.device.copy(region + start, array.address, array.nbytes)
+        return [x.storage().address if isinstance(x, State) else region + start for x, start in placed]
+
+    def _bound(self, arena: int, inputs: Sequence[int], outputs: Sequence[int]) -> Callable[[], None]:
+        """The function that queues every step. State is first used here, so nothing is uploaded in a capture."""
+        plan, device = self.plan, self.link.device
+
+        def address(x: Tensor, further: int = 0) -> int:
+            buffer, offset, _ = plan.layout(x)
+            kind, where = plan.places.get(buffer, ("constant", None))
+            if kind == "arena":
+                base = arena + where.offset
+            elif kind in ("input", "output"):
+                base = (inputs if kind == "input" else outputs)[where]
+            else:
+                base = (where.storage() if kind == "state" else buffer.array).address
+            return base + (offset + further) * x.dtype.itemsize
+
+        def word(argument: Argument) -> int:
+            if isinstance(argument, Scratch):
+                return arena + self._scratch_start
+            if isinstance(argument, ErrorWords):
+                return self.link.error.ctypes.data
+            return address(argument) if isinstance(argument, Tensor) else argument
+
+        def call(step: Launch | Product) -> Callable[[], None]:
+            if isinstance(step, Launch):
+                words = np.array([word(argument) for argument in step.args], np.int64)
+                return partial(device.launch, self._kernels[step.source], step.grid, step.block, words)
+            a, b, d, bias, *_ = *(address(*operand) for operand in step.operands), 0
+            gemm = step.gemm._replace(
+                a=step.gemm.a._replace(alignment=math.gcd(a, ALIGNMENT)),
+                b=step.gemm.b._replace(alignment=math.gcd(b, ALIGNMENT)),
+                d=step.gemm.d._replace(alignment=math.gcd(d, ALIGNMENT)),
+                bias_alignment=bias and math.gcd(bias, ALIGNMENT),
+            )
+            return partial(device.multiply, gemm, a, b, d, bias)
+
+        try:
+            calls = [call(step) for step in self.steps]
+        except DeviceFull:
+            raise out_of_memory(self._planned) from None
+
+        def queue() -> None:
+            for queue_one in calls:
+                queue_one()
+
+        return queue

@@ -1,0 +1,49 @@
+"""What a plan becomes, before addresses are known: launches of kernels, and products."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from glassgrad import Tensor
+from glassgrad.plugins.backends.cuda.device import Gemm
+
+
+class ErrorWords:
+    """Stands for the address where a kernel reports a bad index."""
+
+
+class Scratch(NamedTuple):
+    """Stands for the address of `size` bytes that the launches of one action share."""
+
+    size: int
+
+
+Argument = int | Tensor | Scratch | ErrorWords  # a tensor goes by address
+
+
+class Launch(NamedTuple):
+    """`source` defines the kernel. Its one parameter is a struct with a 64-bit field for each of `args`."""
+
+    source: str
+    grid: tuple[int, int]
+    block: tuple[int, int]
+    args: Sequence[Argument]
+
+
+class Product(NamedTuple):
+    """A call of the library, on `a`, `b`, `d` and any bias. Each is a tensor and an offset in elements."""
+
+    gemm: Gemm
+    operands: Sequence[tuple[Tensor, int]]
+
+
+Step = Launch | Product
+
+
+def blocks(count: int, each: int) -> int:
+    """How many blocks of `each` it takes to cover `count`, and at least one."""
+    return max(-(-count // each), 1)
+
+
+def power_of_two(least: int) -> int:
+    """The first power of two that is at least `least`."""
+    return 1 << max(least - 1, 0).bit_length()
