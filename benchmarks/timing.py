@@ -1,5 +1,6 @@
 """Timing rivals fairly: turn about, in one run, so that a machine's drift hits them all alike."""
 
+import platform
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +27,7 @@ def machine(threads: int) -> str:
     """One line on the hardware."""
     info = cpuinfo.get_cpu_info()
     vectors = next((flag for flag in ("avx512f", "avx2", "asimd") if flag in info["flags"]), "no SIMD")
-    return f"{info['brand_raw']} ({vectors}), {threads} threads, Python {info['python_version'].split('.final')[0]}"
+    return f"{info['brand_raw']} ({vectors}), {threads} threads, Python {platform.python_version()}"
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

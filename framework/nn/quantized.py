@@ -74,7 +74,7 @@ class Quantized(Module):
 
     @classmethod
     def of(cls, weight: Tensor, bits: int, balance: np.ndarray | None = None) -> "Quantized":
-        """Quantise a matrix. Columns with a larger `balance` are kept more exactly, at the others' expense."""
+        """Quantise a matrix. Columns with a larger `balance` are kept more exactly than the others."""
         quantized = cls(weight.shape, bits)
         quantized.balance.assign(1.0 if balance is None else balance)
         stored = gg.compile(_encoded)(weight.detach() * quantized.balance, bits)

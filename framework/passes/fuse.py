@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class Partial(Primitive, register=False):
         rows = x.reshape(-1, x.shape[-1])
         fold = type(self.op)((0, 1) if x.ndim - 1 in self.op.dims else (0,))
         bounds = [len(rows) * part // self.parts for part in range(self.parts + 1)]
-        return xp.concatenate([fold.reference(xp, rows[a:b]) for a, b in zip(bounds, bounds[1:])])
+        return xp.concatenate([fold.reference(xp, rows[a:b]) for a, b in pairwise(bounds)])
 
 
 @dataclass(eq=False)

@@ -106,10 +106,13 @@ def _attention(plan: Plan, action: Action, threads: int) -> Launches:
         args += [x, *stretched(x.shape, plan.layout(x).strides, (batch, queries)), x.dtype.itemsize]
     for x in tensors:
         args += [x, *plan.layout(x).strides[:3]]
-    scratch = 2 * 4 * host.QUERIES * (keys + max(width, value_width) + host.LANES)
-    yield Launch(
-        written_kernel("attention.backward" if backward else "attention.forward"), args, parts, scratch
-    )
+    if queries == 1 and not backward and not op.dropout:
+        yield Launch(written_kernel("one_query.forward"), args, parts, 4 * heads * keys)
+    else:
+        scratch = 2 * 4 * host.QUERIES * (keys + max(width, value_width) + host.LANES)
+        yield Launch(
+            written_kernel("attention.backward" if backward else "attention.forward"), args, parts, scratch
+        )
 
 
 KERNELS: dict[str, Callable[[Plan, Action, int], Launches]] = {

@@ -1,4 +1,4 @@
-"""A plan as the tables that the driver walks: kernel addresses, argument words, and what to fill in each call."""
+"""A plan as the tables that the driver walks: kernels, argument words, and what each call fills in."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from glassgrad.plugins.backends.cpu.team import Team
 
 
 class Program:
-    """State and constants have fixed addresses. The arena, inputs and outputs, in that order, are the bases."""
+    """State and constants have fixed addresses. The bases are the arena, the inputs, then the outputs."""
 
     def __init__(self, plan: Plan, launches: Sequence[Launch], team: Team) -> None:
         self.plan, self.launches, self.team = plan, launches, team

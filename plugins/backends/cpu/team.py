@@ -28,7 +28,7 @@ def _yield_core() -> Any:
 
 
 class Team:
-    """The calling thread and `threads - 1` workers. One plan runs at a time: callers hold the backend's lock."""
+    """The calling thread and `threads - 1` workers. Callers take turns, under the backend's lock."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads

@@ -38,15 +38,23 @@ scramble = helper(hashing.scramble)
 
 
 @helper
-def _head(args: Any, field: int, batch: int, position: int, head: int) -> Any:
+def head_of(args: Any, field: int, batch: int, position: int, head: int) -> Any:
     """Where a position of one head starts in a tensor, and the stride to the next position."""
     offset = batch * args[field + 1] + position * args[field + 2] + head * args[field + 3]
     return advance(pointer(args[field], float32), offset), args[field + 2]
 
 
 @helper
-def _float(args: Any, field: int) -> Any:
+def float_at(args: Any, field: int) -> Any:
+    """A float argument, which is passed by address."""
     return pointer(args[field], float32)[0]
+
+
+@helper
+def bound(args: Any, field: int, batch: int, query: int) -> int:
+    """One end of a query's span, brought inside the keys."""
+    end = integer_at(args[field], args[field + 3], batch * args[field + 1] + query * args[field + 2])
+    return min(max(end, 0), args[At.keys])
 
 
 @helper
@@ -55,10 +63,9 @@ def _spans(args: Any, batch: int, query: int, count: int, memory: int) -> Any:
     bounds, keys = pointer(memory, int32), args[At.keys]
     first, last = keys, 0
     for lane in range(QUERIES):
-        for side in range(2):
-            field = At.start + side * (At.stop - At.start)
-            index = batch * args[field + 1] + (query + min(lane, count - 1)) * args[field + 2]
-            bounds[side * QUERIES + lane] = min(max(integer_at(args[field], args[field + 3], index), 0), keys)
+        own = query + min(lane, count - 1)
+        bounds[lane] = bound(args, At.start, batch, own)
+        bounds[QUERIES + lane] = bound(args, At.stop, batch, own)
         if bounds[lane] < bounds[QUERIES + lane]:
             first, last = min(first, bounds[lane]), max(last, bounds[QUERIES + lane])
     starts, stops = load_queries(bounds, 0, QUERIES), load_queries(bounds, QUERIES, QUERIES)
@@ -67,24 +74,13 @@ def _spans(args: Any, batch: int, query: int, count: int, memory: int) -> Any:
 
 @helper
 def _products(out: Any, packed: Any, by_key: Any, keys: int, by_query: Any, count: int, width: int) -> None:
-    """`out[key, query]` is the dot product of two rows. The queries' rows are left in `packed`, turned over."""
+    """`out[key, query]` is the dot product of two rows. The queries are left in `packed`, turned over."""
     pack_transposed(packed, QUERIES, by_query[0], by_query[1], count, width)
     rows, stride = by_key
     for key in range(0, keys, TILE_ROWS):
         left = advance(rows, key * stride)
-        score_tile(
-            advance(out, key * QUERIES),
-            QUERIES,
-            left,
-            stride,
-            1,
-            packed,
-            QUERIES,
-            keys - key,
-            QUERIES,
-            width,
-            False,
-        )
+        corner = advance(out, key * QUERIES)
+        score_tile(corner, QUERIES, left, stride, 1, packed, QUERIES, keys - key, QUERIES, width, False)
 
 
 @helper
@@ -94,19 +90,8 @@ def _mix(out: Any, weights: Any, by_key: bool, values: Any, keys: int, count: in
     for i in range(0, rows, TILE_ROWS):
         for j in range(0, width, NARROW):
             corner, left = advance(out[0], i * out[1] + j), advance(weights, i * row_step)
-            mix_tile(
-                corner,
-                out[1],
-                left,
-                row_step,
-                step,
-                advance(values[0], j),
-                values[1],
-                rows - i,
-                width - j,
-                depth,
-                by_key,
-            )
+            right, stride = advance(values[0], j), values[1]
+            mix_tile(corner, out[1], left, row_step, step, right, stride, rows - i, width - j, depth, by_key)
 
 
 @helper
@@ -134,7 +119,11 @@ def forward(args: Any, part: int, scratch: int) -> None:
         args[At.width],
         args[At.value_width],
     )
-    scale, keep_scale, drop_below = _float(args, At.scale), _float(args, At.keep_scale), args[At.drop_below]
+    scale, keep_scale, drop_below = (
+        float_at(args, At.scale),
+        float_at(args, At.keep_scale),
+        args[At.drop_below],
+    )
     packed = pointer(scratch, float32)
     scores = advance(packed, (max(width, value_width) + LANES) // LANES * LANES * QUERIES)
     blocks = (queries + QUERIES - 1) // QUERIES
@@ -143,7 +132,7 @@ def forward(args: Any, part: int, scratch: int) -> None:
         batch, query, head = job // (blocks * heads), job // heads % blocks * QUERIES, job % heads
         count, place = min(queries - query, QUERIES), (batch * heads + head) * queries + query
         starts, stops, first, keys = _spans(args, batch, query, count, scratch)
-        q, k = _head(args, At.q, batch, query, head), _head(args, At.k, batch, first, head)
+        q, k = head_of(args, At.q, batch, query, head), head_of(args, At.k, batch, first, head)
         _products(scores, packed, k, keys, q, count, width)
 
         peak = splat_queries(float32(NO_SCORE))
@@ -167,12 +156,13 @@ def forward(args: Any, part: int, scratch: int) -> None:
             store(
                 scores, key * QUERIES, QUERIES, _dropped(weight, stream, first + key, drop_below, keep_scale)
             )
-        out, v = _head(args, At.out, batch, query, head), _head(args, At.v, batch, first, head)
+        out, v = head_of(args, At.out, batch, query, head), head_of(args, At.v, batch, first, head)
         _mix(out, scores, False, v, keys, count, value_width)
 
 
 @helper
-def _clear(tensor: Any, rows: int, width: int) -> None:
+def clear(tensor: Any, rows: int, width: int) -> None:
+    """Zero some rows of a head."""
     for row in range(rows):
         for at in range(0, width, LANES):
             store(tensor[0], row * tensor[1] + at, width - at, splat(float32(0)))
@@ -186,7 +176,11 @@ def backward(args: Any, part: int, scratch: int) -> None:
         args[At.width],
         args[At.value_width],
     )
-    scale, keep_scale, drop_below = _float(args, At.scale), _float(args, At.keep_scale), args[At.drop_below]
+    scale, keep_scale, drop_below = (
+        float_at(args, At.scale),
+        float_at(args, At.keep_scale),
+        args[At.drop_below],
+    )
     packed_size = (max(width, value_width) + LANES) // LANES * LANES * QUERIES
     packed = pointer(scratch, float32)
     packed_out = advance(packed, packed_size)
@@ -195,17 +189,17 @@ def backward(args: Any, part: int, scratch: int) -> None:
     jobs = args[At.batch] * heads
     for job in range(jobs * part // args[At.parts], jobs * (part + 1) // args[At.parts]):
         batch, head = job // heads, job % heads
-        _clear(_head(args, At.dk, batch, 0, head), args[At.keys], width)
-        _clear(_head(args, At.dv, batch, 0, head), args[At.keys], value_width)
+        clear(head_of(args, At.dk, batch, 0, head), args[At.keys], width)
+        clear(head_of(args, At.dv, batch, 0, head), args[At.keys], value_width)
         for query in range(0, queries, QUERIES):
             count, place = min(queries - query, QUERIES), job * queries + query
             starts, stops, first, keys = _spans(args, batch, query, count, scratch)
-            q, k = _head(args, At.q, batch, query, head), _head(args, At.k, batch, first, head)
-            grad, v = _head(args, At.grad, batch, query, head), _head(args, At.v, batch, first, head)
+            q, k = head_of(args, At.q, batch, query, head), head_of(args, At.k, batch, first, head)
+            grad, v = head_of(args, At.grad, batch, query, head), head_of(args, At.v, batch, first, head)
             _products(weights, packed, k, keys, q, count, width)
             _products(d_scores, packed, v, keys, grad, count, value_width)
 
-            out = _head(args, At.out, batch, query, head)
+            out = head_of(args, At.out, batch, query, head)
             pack_transposed(packed_out, QUERIES, out[0], out[1], count, value_width)
             expected = splat_queries(float32(0))
             for at in range(0, value_width * QUERIES, QUERIES):
@@ -226,6 +220,6 @@ def backward(args: Any, part: int, scratch: int) -> None:
                     QUERIES,
                     (kept * load_queries(d_scores, at, QUERIES) - weight * expected) * scale,
                 )
-            _mix(_head(args, At.dq, batch, query, head), d_scores, False, k, keys, count, width)
-            _mix(_head(args, At.dk, batch, first, head), d_scores, True, q, keys, count, width)
-            _mix(_head(args, At.dv, batch, first, head), weights, True, grad, keys, count, value_width)
+            _mix(head_of(args, At.dq, batch, query, head), d_scores, False, k, keys, count, width)
+            _mix(head_of(args, At.dk, batch, first, head), d_scores, True, q, keys, count, width)
+            _mix(head_of(args, At.dv, batch, first, head), weights, True, grad, keys, count, value_width)

@@ -153,7 +153,7 @@ def _work(control: Any, thread: int) -> None:
 
 
 def lead(control: Any, program_address: int, job: int) -> None:
-    """Fill in this call's addresses, offer the plan to the workers as `job` (unless that is 0), and run it."""
+    """Fill in this call's addresses, offer the plan to the workers as `job` (unless 0), and run it."""
     program, bases = pointer(program_address, int64), pointer(control[Control.bases], int64)
     moves = pointer(program[Program.relocations], int64)
     for at in range(0, 3 * program[Program.relocation_count], 3):

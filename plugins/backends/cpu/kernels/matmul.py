@@ -16,6 +16,7 @@ from glassgrad.plugins.backends.cpu.kernels.vectors import (
     lane_of,
     load,
     pointer,
+    prefetch,
     share,
     splat,
     store,
@@ -24,6 +25,7 @@ from glassgrad.plugins.backends.cpu.kernels.vectors import (
 # A transposed `a` is gathered into strips. Each serves two tiles, and together they use whole cache lines.
 STRIP_ROWS, STRIP_WIDTH = 2 * TILE_ROWS, 16
 STRIPS = STRIP_FLOATS // (DEPTH * STRIP_WIDTH)
+AHEAD = 512  # floats: far enough for memory to answer before they are needed
 load_strip = Width(STRIP_WIDTH).load
 
 
@@ -117,6 +119,8 @@ def dot_products(args: Any, part: int, scratch: int) -> None:
             sum0 = sum1 = sum2 = sum3 = splat(float32(0))
             for k in range(0, depth, LANES):
                 x = load(a, i * a_row + k, depth - k)
+                for stream in range(4):
+                    prefetch(b, (j + stream * quarter) * b_column + k + AHEAD)
                 sum0 = fma(x, load(b, j * b_column + k, depth - k), sum0)
                 sum1 = fma(x, load(b, j1 * b_column + k, depth - k), sum1)
                 sum2 = fma(x, load(b, j2 * b_column + k, depth - k), sum2)

@@ -1,4 +1,7 @@
-"""Rows by position. Arguments: table, positions, their size in bytes, values; count, width, table rows; error."""
+"""Rows by position.
+
+Arguments: table, positions, their item size, values; count, width, table rows; error words, parts.
+"""
 
 from typing import Any
 
