@@ -125,7 +125,9 @@ class Compiled(Tracked):
         structure = flatten((args, kwargs), _is_input, leaves)
         backend = self._backend(args)
         arrays = [self._input(leaf, backend) for leaf in leaves]
-        inputs = tuple([(x.shape, x.dtype, isinstance(x, State)) for x in arrays])
+        # A backend's own arrays need not have NumPy's dtypes, so a tensor describes itself.
+        described = [leaf if isinstance(leaf, Tensor) else array for leaf, array in zip(leaves, arrays)]
+        inputs = tuple([(x.shape, x.dtype, isinstance(x, State)) for x in described])
         key = _Signature(structure, inputs, backend, context.grad_enabled)
         try:
             variants = self._recordings.setdefault(key, [])

@@ -57,7 +57,8 @@ class Model(Module):
             raise UserError("this model is quantised already")
         outputs = self.output_layers()
         with use_backend(self.backend):
-            for layer in [layer for layer in self.modules() if isinstance(layer, Linear) or layer in outputs]:
+            layers: list[Any] = [x for x in self.modules() if isinstance(x, Linear) or x in outputs]
+            for layer in layers:
                 bits = 8 if kind == "int8" or layer in outputs else 4
                 _replace_weight(layer, Quantized.of(layer.weight, bits, outputs.get(layer)))
         return self.requires_grad_(False).eval()

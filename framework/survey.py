@@ -146,9 +146,11 @@ class Survey:
                 return
             if isinstance(value, _CONTAINERS + _GENERATORS):
                 break
+            getter = getattr(getattr(type(value), name, None), "fget", None)
+            if isinstance(getter, FunctionType) and self._is_users(getter.__module__):
+                self._explore_function(getter, False, value)  # read, not run: it may draw, or raise
+                return
             owner, value = value, getattr(value, name, None)
-            if isinstance(getter := getattr(getattr(type(owner), name, None), "fget", None), FunctionType):
-                self._explore_function(getter, False, owner)
             if isinstance(owner, Watched):
                 self.explore(owner)
                 if name in vars(owner):

@@ -180,6 +180,41 @@ def test_an_item(x, make, length):
     follows(lambda x: x * items[0], x, lambda: items.__setitem__(0, 5.0))
 
 
+def test_finding_what_a_function_reads_runs_none_of_it(x):
+    class Noisy(nn.Module):
+        @property
+        def noise(self):
+            return gg.rand(3)
+
+        def forward(self, x):
+            return x + self.noise
+
+    results = []
+    for function in (Noisy(), gg.compile(Noisy())):
+        gg.manual_seed(0)
+        results.append(function(x).tolist())
+    assert results[0] == results[1]
+
+
+def test_bookkeeping_that_the_function_does_not_read_needs_no_new_plan(x):
+    class Trainer:
+        def __init__(self):
+            self.model, self.steps, self.losses, self.batches = nn.Linear(3, 1), 0, [], iter([x] * 3)
+            self.step = gg.compile(self.loss)
+
+        def loss(self, x):
+            return self.model(x).sum() / np.sqrt(3)
+
+        def fit(self):
+            for batch in self.batches:
+                self.losses.append(self.step(batch).item() + random.random())
+                self.steps += 1
+
+    trainer = Trainer()
+    trainer.fit()
+    assert (trainer.steps, len(trainer.step.plans)) == (3, 1)
+
+
 def test_a_growing_set_or_list(x):
     flags, items = set(), [1]
     follows(lambda x: -x if "negate" in flags else x, x, lambda: flags.add("negate"))
