@@ -10,7 +10,7 @@ import numpy as np
 from glassgrad.action import Action
 from glassgrad.context import origin
 from glassgrad.op import Pointwise
-from glassgrad.passes.fuse import Fused
+from glassgrad.passes.fuse import Fused, Loop
 from glassgrad.passes.layout import copy_of, fills_buffer
 from glassgrad.tensors import Tensor
 
@@ -90,7 +90,7 @@ def assign_memory(plan: Plan) -> None:
     for state, value in plan.writes.items():
         chain = _in_place_chain(plan, lives, plan.buffer(value), plan.reads.get(state))
         if not chain:  # the old value is still needed when the new one is made
-            late.append(copy_of(value, origin()))
+            late.append(_late_copy(plan, value))
             chain = [*late[-1].outputs]
         places |= dict.fromkeys(chain, homes[state])
 
@@ -107,6 +107,13 @@ def assign_memory(plan: Plan) -> None:
         places[buffer] = Place("arena", block)
     plan.actions += late
     plan.arena_bytes = _pack(blocks)
+
+
+def _late_copy(plan: Plan, value: Tensor) -> Action:
+    """A copy in the form that the backend expects by now: after fusion, pointwise actions are loops."""
+    copy = copy_of(value, origin())
+    loop = Loop(value.shape, [copy], [value], list(copy.outputs))
+    return Action(Fused(loop), [value], copy.outputs, copy.origin) if "fuse" in plan.passes else copy
 
 
 def _in_place_chain(plan: Plan, lives: _Lifetimes, new: Tensor, old: Tensor | None) -> list[Tensor]:
