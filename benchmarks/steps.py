@@ -1,27 +1,28 @@
-"""Time a training step (forward, backward, clip, update) of recipes beside PyTorch, on the same batches.
+"""Time a training step (forward, backward, clip, update) of recipes beside peers, on the same batches.
 
     python benchmarks/steps.py translation "shakespeare_char model.width=200 train.batch_size=1"
 
-Each argument is a recipe, with any overrides after it. Needs the `peers` extra, and the recipes' data.
+Each argument is a recipe, with any overrides after it. Needs the `benchmarks` extra.
+To use fewer cores, start it with `taskset`.
 """
 
 import argparse
 import itertools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import hydra
 import torch
 from omegaconf import OmegaConf
-from timing import machine, table, turn_about
-from torch_models import Twin
+from timing import figure, machine, table, turn_about
+from torch_peer import torch_step
 
 import glassgrad as gg
 from glassgrad.experiments.batching import Batches
 from glassgrad.experiments.learner import Learner, make_optimiser
 from glassgrad.experiments.runs import set_up
 from glassgrad.experiments.settings import Settings, checked
+from glassgrad.plugins.backends.cpu.host import usable_cores
 
 RECIPES = ["translation", "time_machine", "shakespeare_char", "mnist", "gpt2"]
 BATCHES = 4
@@ -54,72 +55,62 @@ def our_eager(model: Any, settings: Settings, batches: list[Any]) -> Step:
     return step
 
 
-def pytorch(model: Any, settings: Settings, batches: list[Any], compiled: bool) -> Step:
-    """PyTorch's step, with its fused optimiser, after checking that it computes the same loss."""
-    twin, optim = Twin(model), settings.optim
-    inputs = [twin.inputs(batch) for batch in batches]
-    twin.training = False
-    with gg.no_grad(), torch.no_grad():
-        ours, theirs = model.eval().loss(batches[0]).item(), twin.loss(*inputs[0]).item()
-    if not math.isclose(ours, theirs, rel_tol=1e-4):
-        raise SystemExit(f"the models differ: our loss is {ours}, and PyTorch's {theirs}")
-    twin.training = model.train().training
-    weights, turns = list(twin.weights.values()), itertools.cycle(inputs)
-    optimiser = torch.optim.AdamW(weights, optim.lr, optim.betas, weight_decay=optim.weight_decay, fused=True)
-    loss = torch.compile(twin.loss, dynamic=False) if compiled else twin.loss
+def peer_step(peer: str, model: Any, settings: Settings, batches: list[Any]) -> Step:
+    """One peer's step, on a copy of the model's weights."""
+    if peer == "JAX":
+        from jax_peer import jax_step
 
-    def step() -> None:
-        optimiser.zero_grad()
-        loss(*next(turns)).backward()
-        if settings.train.clip:
-            torch.nn.utils.clip_grad_norm_(weights, settings.train.clip, foreach=True)
-        optimiser.step()
-
-    return step
+        return jax_step(model, settings, batches)
+    return torch_step(model, settings, batches, compiled=peer == "torch.compile")
 
 
-def measure(recipe: str, torch_compile: bool, rounds: int) -> dict[str, float]:
-    """Seconds a step, for each rival."""
+def measure(recipe: str, peers: list[str], rounds: int) -> tuple[dict[str, float], float]:
+    """Seconds a step for each rival, and the floating-point operations of our step's matrix products."""
     settings = settings_of(recipe)
     _, model, splits = set_up(settings)
     source = Batches(splits.train, settings.train, settings.seed)
     batches = [source[step][0] for step in range(BATCHES)]
-    rivals = {"PyTorch": pytorch(model, settings, batches, compiled=False)}
-    if torch_compile:
-        rivals["torch.compile"] = pytorch(model, settings, batches, compiled=True)
+    rivals = {peer: peer_step(peer, model, settings, batches) for peer in peers}
     rivals["eager"] = our_eager(set_up(settings)[1].train(), settings, batches)
-    rivals["compiled"] = our_compiled(model, settings, batches)
+    rivals["compiled"] = our_compiled(model.train(), settings, batches)
     for step in rivals.values():
-        for _ in range(BATCHES + 1):
+        for _ in range(BATCHES):
             step()
-    return turn_about(rivals, rounds)
+    gradient = gg.compile(lambda batch: model.loss(batch).backward())
+    products = [x for batch in batches for x in gradient.plan(batch).actions if x.op.name == "matmul"]
+    operations = sum(2 * x.outputs[0].numel() * x.inputs[0].shape[-1] for x in products) / BATCHES
+    return turn_about(rivals, rounds), operations
+
+
+def peak_matmul() -> float:
+    """Operations a second on large square matrices: the better of ours and PyTorch's."""
+    size = 1536
+    theirs = torch.randn(size, size)
+    ours = gg.tensor(theirs.numpy())
+    rivals: dict[str, Step] = {"ours": lambda: ours @ ours, "theirs": lambda: theirs @ theirs}
+    return 2 * size**3 / min(turn_about(rivals, rounds=3).values())
 
 
 def main() -> None:
     """Print the table."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("recipes", nargs="*", default=RECIPES)
-    parser.add_argument(
-        "--torch-compile", action="store_true", help="time it too; takes minutes and a C++ compiler"
-    )
-    parser.add_argument("--threads", type=int, help="for both; default: all cores")
+    parser.add_argument("--all-peers", action="store_true", help="torch.compile (needs C++) and JAX too")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    backend: Any = gg.set_backend("cpu", threads=options.threads)
-    torch.set_num_threads(backend.threads)
+    torch.set_num_threads(usable_cores())
     torch.set_flush_denormal(True)  # as our kernels do
+    peers = ["PyTorch", *["torch.compile", "JAX"] * options.all_peers]
 
-    peers = ["PyTorch", *["torch.compile"] * options.torch_compile]
-    rows = [["ms a step", *peers, "glassgrad", "against the faster", "glassgrad eager", "against PyTorch"]]
+    peak = peak_matmul()
+    rows = [["ms a step", *peers, "glassgrad", "gain", "share of limit", "glassgrad eager"]]
     for recipe in options.recipes:
-        ms = {name: 1e3 * s for name, s in measure(recipe, options.torch_compile, options.rounds).items()}
-        gain, eager_gain = min(ms[name] for name in peers) / ms["compiled"], ms["PyTorch"] / ms["eager"]
-        times = [
-            f"{ms[name]:.3g}" if ms[name] < 100 else f"{ms[name]:.0f}"
-            for name in [*peers, "compiled", "eager"]
-        ]
-        rows.append([recipe, *times[:-1], f"{gain:.2f}x", times[-1], f"{eager_gain:.2f}x"])
-    print(f"{machine(backend.threads)}, PyTorch {torch.__version__}\n\n{table(rows)}")
+        seconds, operations = measure(recipe, peers, options.rounds)
+        ours = seconds["compiled"]
+        gain, share = min(seconds[peer] for peer in peers) / ours, operations / peak / ours
+        times = [figure(1e3 * seconds[name]) for name in [*peers, "compiled", "eager"]]
+        rows.append([recipe, *times[:-1], f"{gain:.2f}x", f"{share:.0%}", times[-1]])
+    print(f"{machine()}; matrix products at {peak / 1e9:.0f} GFLOP/s\n\n{table(rows)}")
 
 
 if __name__ == "__main__":
