@@ -1,0 +1,1 @@
+"""The hand-written CUDA C. `sources.py` reads it."""
