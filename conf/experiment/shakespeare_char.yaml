@@ -13,6 +13,11 @@ model:
   heads: 4
   context: 64
   positions: learned
+  tie_embeddings: true
+  norm: layer
+  activation: gelu
+  zero_init: false
+  qk_norm: false
 
 train:
   steps: 2000

@@ -22,7 +22,7 @@ model:
   attention_dropout: 0.0
 
 train:
-  epochs: 8
+  epochs: 4
   batch_size: null
   batch_tokens: 1500
   eval_every: 500

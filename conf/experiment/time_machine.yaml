@@ -23,7 +23,10 @@ model:
   tie_embeddings: false
   dropout: 0.2
   pre_norm: false
+  norm: layer
   activation: relu
+  zero_init: false
+  qk_norm: false
   bias: true
   init_std: 0.04
 

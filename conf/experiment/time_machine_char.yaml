@@ -16,7 +16,10 @@ model:
   tie_embeddings: false
   dropout: 0.1
   pre_norm: false
+  norm: layer
   activation: relu
+  zero_init: false
+  qk_norm: false
   bias: true
   init_std: null
 

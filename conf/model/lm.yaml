@@ -2,6 +2,7 @@
 # A decoder-only language model.
 defaults:
   - override /data: text
+  - override /optim: muon
 
 model:
   name: lm
@@ -12,23 +13,20 @@ model:
   context: 64
   window: null               # how far back attention sees; null: the whole context
   positions: rotary          # or learned, sinusoidal
-  tie_embeddings: true
+  tie_embeddings: false
   dropout: 0.0
   attention_dropout: null    # null: as dropout
   embedding_dropout: null
   pre_norm: true
-  norm: layer                # or rms
-  activation: gelu
+  norm: rms                  # or layer
+  activation: relu_squared   # any op of one input
   bias: false
   init_std: 0.02             # null: Xavier
-  zero_init: false           # start each block as the identity
-  qk_norm: false
+  zero_init: true            # start each block as the identity
+  qk_norm: true
   label_smoothing: 0.0
 
 train:
   steps: 1000
   batch_size: 12
-  eval_every: 500
-
-optim:
-  lr: 2e-3
+  eval_every: 250

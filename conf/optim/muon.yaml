@@ -1,6 +1,6 @@
 name: muon             # for the blocks' matrices; AdamW takes the rest
-lr: 1e-2
-momentum: 0.9
+lr: 7e-3
+momentum: 0.8
 betas: [0.8, 0.95]
 eps: 1e-8
 weight_decay: 0.0      # on matrices only
