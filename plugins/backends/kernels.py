@@ -31,7 +31,7 @@ class Kernel:
 
 
 def plugin_kernel(backend: str, op: Op) -> Kernel | None:
-    """The kernel that a plugin offers for an op, if any. One that fails to load is passed over, with a warning."""
+    """A plugin's kernel for an op, if any. One that fails to load is passed over, with a warning."""
     name, forward = f"{backend}.{op.name}", op.op if isinstance(op, Gradient) else op
     if (
         name not in kernels

@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -57,6 +58,11 @@ class NumpyBackend(Backend):
                 return Interpreter(self, plan, inputs).run()
 
         return replay
+
+    def action_runners(self, plan: Plan, inputs: Sequence[Any]) -> list[Callable[[], None]]:
+        """For a profiler: a function for each action, which together, in order, make one replay."""
+        interpreter = Interpreter(self, plan, inputs)
+        return [partial(interpreter.step, action) for action in plan.actions]
 
 
 class Interpreter:

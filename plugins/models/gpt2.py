@@ -99,6 +99,7 @@ class GPT2(LanguageModel):
     """Any size of GPT-2."""
 
     name = "gpt2"
+    examples = [{"width": 32, "heads": 2, "blocks": 1, "context": 32}]
     Config = GPT2Config
 
     @classmethod

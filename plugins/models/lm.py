@@ -81,6 +81,10 @@ class LanguageModel(gg.Model):
     """A language model over words, characters or subwords."""
 
     name = "lm"
+    examples: ClassVar[list[dict[str, Any]]] = [  # options for `glassgrad check`
+        {"width": 32, "heads": 2, "blocks": 2, "context": 32},
+        {"width": 32, "heads": 2, "blocks": 1, "positions": "rotary", "norm": "rms", "window": 3},
+    ]
     Config: ClassVar[type[LanguageModelConfig]] = LanguageModelConfig
     config: LanguageModelConfig
     tokenizer: Tokenizer

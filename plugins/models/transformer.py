@@ -51,6 +51,7 @@ class Transformer(gg.Model):
     """A translator. S and T count the source and target tokens of a whole packed batch."""
 
     name = "transformer"
+    examples = [{"width": 32, "heads": 2}]  # options for `glassgrad check`
     Config = TransformerConfig
     config: TransformerConfig
     source_tokenizer: Tokenizer

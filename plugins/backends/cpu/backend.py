@@ -3,12 +3,13 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from glassgrad import Plan, State, Tensor, UserError
+from glassgrad.action import Action
 from glassgrad.backend import Replay
 from glassgrad.op import Op, Strides, View
 from glassgrad.passes.fuse import Fused, Partial
@@ -70,6 +71,24 @@ class CpuBackend(NumpyBackend):
             return outputs
 
         return run
+
+    def action_runners(self, plan: Plan, inputs: Sequence[Any]) -> list[Callable[[], None]]:
+        arrays = [aligned_empty((plan.arena_bytes,), np.uint8)]
+        arrays += [x.storage() if isinstance(x, State) else self.stage(x) for x in inputs]
+        arrays += [aligned_empty(x.shape, x.dtype) for x in plan.outputs]
+        bases = [array.ctypes.data for array in arrays]
+
+        def run(program: Program, _kept_alive: list[np.ndarray]) -> None:
+            with self._lock:
+                self.team.run(program.address, bases, program.parallel)
+
+        launches = [list(lowering.lower(plan, action, self.threads)) for action in plan.actions]
+        with self._lock:
+            return [partial(run, Program(plan, each, self.team), arrays) for each in launches]
+
+    def kernel_source(self, plan: Plan, action: Action) -> str:
+        """The Python that Numba compiles for an action."""
+        return "\n".join(launch.source for launch in lowering.lower(plan, action, self.threads))
 
     def execute(self, op: Op, inputs: Sequence[Tensor]) -> list[Tensor]:
         if isinstance(op, View | Fused | Partial):

@@ -1,0 +1,173 @@
+"""Where a compiled function's time goes, by layer and by op."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glassgrad import Plan, State, Tensor, UserError, nn
+from glassgrad.action import Action
+from glassgrad.autodiff import Gradient
+from glassgrad.op import Pointwise, Reduction
+from glassgrad.passes.fuse import Fused, Partial
+from glassgrad.plugins.inspection.queue import fork, module_path, stages
+from glassgrad.plugins.ops.attention import Attention
+from glassgrad.plugins.ops.matmul import Matmul
+from glassgrad.trees import flatten
+
+PHASES = ("forward", "backward", "update")
+
+
+class Cost(NamedTuple):
+    """A share of one action: a fused kernel's time is split evenly among the ops in it."""
+
+    layer: str
+    op: str  # as the user called it, before it was expanded and fused
+    phase: str
+    seconds: float
+    flops: int
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The costs of one call. `print` it for both tables."""
+
+    costs: Sequence[Cost]
+
+    def by_layer(self, depth: int | None = None) -> list[dict[str, Any]]:
+        """A row for each module, in the order they run. Those below `depth` count with their parent."""
+
+        def layer(cost: Cost) -> str:
+            top = "(optimiser)" if cost.phase == "update" else "(top level)"
+            return ".".join(cost.layer.split(".")[:depth]) or top
+
+        return self._rows("layer", layer)
+
+    def by_op(self) -> list[dict[str, Any]]:
+        """A row for each op, slowest first."""
+        return sorted(self._rows("op", lambda cost: cost.op), key=lambda row: -row["share"])
+
+    def _rows(self, title: str, key: Callable[[Cost], str]) -> list[dict[str, Any]]:
+        groups = defaultdict(list)
+        for cost in self.costs:
+            groups[key(cost)].append(cost)
+        total, rows = sum(cost.seconds for cost in self.costs), []
+        for name, costs in groups.items():
+            row: dict[str, Any] = {title: name, "share": sum(cost.seconds for cost in costs) / total}
+            for phase in PHASES:
+                if seconds := sum(cost.seconds for cost in costs if cost.phase == phase):
+                    row[f"{phase}_ms"] = 1e3 * seconds
+                    row[f"{phase}_gflops"] = sum(c.flops for c in costs if c.phase == phase) / seconds / 1e9
+            rows.append(row)
+        return rows
+
+    def tables(self, depth: int | None = None) -> str:
+        """Both tables as text, each with the total."""
+        total = self._rows("", lambda cost: "total")
+        return "\n\n".join(_table(rows + total) for rows in (self.by_layer(depth), self.by_op()))
+
+    def __str__(self) -> str:
+        return self.tables()
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    names = [next(iter(row.values())) for row in rows]
+    width = max(map(len, names), default=0) + 2
+    phases = [phase for phase in PHASES if any(f"{phase}_ms" in row for row in rows)]
+    title = next(iter(rows[0])) if rows else ""
+    lines = [
+        f"{title:<{width}}{'share':>6}" + "".join(f"{phase + ' ms':>13}{'GFLOP/s':>9}" for phase in phases)
+    ]
+    for name, row in zip(names, rows):
+        cells = [
+            f"{row[f'{phase}_ms']:>13.3f}{row[f'{phase}_gflops']:>9.1f}" if f"{phase}_ms" in row else " " * 22
+            for phase in phases
+        ]
+        lines.append(f"{name:<{width}}{row['share']:>6.1%}{''.join(cells)}".rstrip())
+    return "\n".join(lines)
+
+
+def profile(
+    function: Callable[..., Any], *args: Any, model: nn.Module | None = None, repeats: int = 10
+) -> Profile:
+    """Time each action of the compiled `function(*args)`: the median of `repeats` runs, after one more.
+
+    Weights, gradients and any other state are put back as they were.
+    """
+    if repeats < 1:
+        raise UserError(f"repeats must be at least 1, not {repeats}")
+    recorded, *_, last = stages(function, *args, model=model)
+    plan, backend = last.plan, last.plan.backend
+    if not hasattr(backend, "action_runners"):
+        raise UserError(f"backend {backend.name} cannot run a plan one action at a time; cpu and numpy can")
+    inputs = _inputs(plan, args)
+    passed = {plan.inputs[number]: inputs[number] for number in plan.passed_states}
+    before = {passed.get(state, state): passed.get(state, state).numpy() for state in plan.writes}
+    for state in before:
+        state.release()
+    runners, seconds = backend.action_runners(plan, inputs), np.zeros((1 + repeats, len(plan.actions)))
+    try:
+        for run in seconds:
+            for number, runner in enumerate(runners):
+                began = time.perf_counter()
+                runner()
+                run[number] = time.perf_counter() - began
+    finally:
+        for state, values in before.items():
+            state.assign(values)
+    return Profile(list(_costs(recorded.plan, plan, np.median(seconds[1:], axis=0), inputs)))
+
+
+def _inputs(plan: Plan, args: Sequence[Any]) -> list[Any]:
+    leaves: list[Any] = []
+    flatten(args, lambda x: isinstance(x, Tensor | np.ndarray) and not isinstance(x, nn.Parameter), leaves)
+    return [
+        leaf if isinstance(leaf, State) else plan.backend.upload(np.asarray(leaf, x.dtype))
+        for leaf, x in zip(leaves, plan.inputs)
+    ]
+
+
+def _costs(recorded: Plan, plan: Plan, seconds: np.ndarray, inputs: list[Any]) -> Iterator[Cost]:
+    # Whatever a pass makes of an action keeps that action's very `origin` object.
+    called = {id(action.origin): action.op.name for action in reversed(recorded.actions)}
+    rules = [action for action in recorded.actions if isinstance(action.op, Gradient)]
+    called |= {id(action.origin): action.op.name.removesuffix(".backward") for action in rules}
+    pairs = _pairs_attended(recorded, inputs)
+    for action, duration in zip(plan.actions, seconds):
+        members = (action.op.loop.members if isinstance(action.op, Fused) else []) or [action]
+        for member in members:
+            name, flops = called.get(id(member.origin), "copy"), _flops(member, pairs)
+            yield Cost(module_path(member), name, member.origin.phase, duration / len(members), flops)
+
+
+def _flops(action: Action, pairs: dict[Tensor, int]) -> int:
+    """Two for each multiply-add, and one for each element of a pointwise op or a reduction."""
+    op = action.op
+    if isinstance(op, Matmul):
+        return 2 * action.outputs[0].numel() * action.inputs[0].shape[-1]
+    if isinstance(op, Attention):  # scores, then the mix of values
+        q, _, v = action.inputs[:3]
+        return 2 * pairs.get(action.outputs[1], 0) * (q.shape[-1] + v.shape[-1])
+    if isinstance(op, Gradient) and isinstance(op.op, Attention):  # scores again, dq and dk; d_weights and dv
+        log_total, q, _, v = action.inputs[2:6]
+        return 2 * pairs.get(log_total, 0) * (3 * q.shape[-1] + 2 * v.shape[-1])
+    if isinstance(op, Reduction | Partial):
+        return action.inputs[0].numel()
+    return action.outputs[0].numel() if isinstance(op, Pointwise) else 0
+
+
+def _pairs_attended(recorded: Plan, inputs: list[Any]) -> dict[Tensor, int]:
+    """For each attention, known by its saved output, the query-key pairs in its spans for these inputs."""
+    calls = [action for action in recorded.actions if isinstance(action.op, Attention)]
+    spans = fork(recorded)
+    spans.writes, spans.outputs = {}, [edge for action in calls for edge in action.inputs[3:5]]
+    edges = iter(spans.optimise().run(inputs) if calls else ())
+    pairs = {}
+    for action in calls:
+        (batch, queries, heads, _), keys = action.inputs[0].shape, action.inputs[1].shape[1]
+        start, stop = (np.broadcast_to(next(edges).numpy().clip(0, keys), (batch, queries)) for _ in range(2))
+        pairs[action.outputs[1]] = heads * int((stop - start).clip(0).sum())
+    return pairs
