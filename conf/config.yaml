@@ -13,6 +13,7 @@ name: ${model.name}    # names the run folder and the MLflow experiment
 seed: 0
 run_dir: null          # null: a new folder under runs/
 tracking: mlflow       # or none
+watch: []              # layers or parameters whose values and gradients go into the metrics
 
 train:
   steps: null          # the length: whichever of these three comes first

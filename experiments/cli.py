@@ -19,6 +19,9 @@ COMMANDS = {
     "evaluate": "score a model on data",
     "export": "write a model for use elsewhere",
     "resume": "continue a run",
+    "inspect": "see a model's actions, graph, memory, time and attention",
+    "check": "verify ops, kernels, models and backends",
+    "plugins": "list what is installed",
     "ui": "open the MLflow dashboard",
 }
 

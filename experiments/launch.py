@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -18,6 +19,7 @@ from glassgrad import UserError
 from glassgrad.experiments.console import did_you_mean, log
 from glassgrad.experiments.overrides import for_hydra
 from glassgrad.experiments.runs import start_run
+from glassgrad.experiments.search_path import PluginConfigs
 from glassgrad.experiments.settings import Settings, checked
 
 
@@ -25,6 +27,7 @@ def launch(arguments: Sequence[str]) -> None:
     """Train as the arguments say. In a multirun, a failed trial is listed and the others go on."""
     errors: list[Exception] = []  # kept from Hydra, which would add its own words and show only the first
     failed_trials = []
+    Plugins.instance().register(PluginConfigs)
 
     @hydra.main("pkg://glassgrad.conf", "config", version_base="1.3")
     def job(config: DictConfig) -> None:

@@ -1,6 +1,6 @@
 """One training step: forward, backward, clip and update, as compiled plans."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import glassgrad as gg
 from glassgrad.experiments.batching import Batch
 from glassgrad.experiments.settings import OptimSettings
 from glassgrad.experiments.tasks.base import Model
+from glassgrad.plugins.inspection import Watch
 
 
 class Outcome(NamedTuple):
@@ -60,9 +61,12 @@ def make_schedule(optim: OptimSettings) -> Callable[[float], float]:
 class Learner:
     """A model with its optimiser."""
 
-    def __init__(self, model: Model, optim: OptimSettings, clip: float | None) -> None:
+    def __init__(
+        self, model: Model, optim: OptimSettings, clip: float | None, watched: Sequence[str] = ()
+    ) -> None:
         self.model, self._lr = model, optim.lr
         self.optimiser = optimiser = make_optimiser(model, optim)
+        self.watch = watch = Watch(model, watched, training_only=True)
 
         def learn(batch: Batch, targets: gg.Tensor, update: bool) -> tuple[gg.Tensor, gg.Tensor | None]:
             # Each part is divided by the targets of the whole step, so the parts add up to one large
@@ -71,6 +75,7 @@ class Learner:
             share.backward()
             if not update:
                 return share.detach(), None
+            watch.note_parameters()
             grad_norm = optimiser.step(max_norm=clip)
             optimiser.zero_grad()
             return share.detach(), grad_norm

@@ -59,6 +59,7 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.origin = self.path / "run.json"
         self.result = self.path / "result.json"
+        self.report = self.path / "report.html"
         self.last = self.path / "last"
         self.best = self.path / "best"
         self.metrics = Journal(self.path / "metrics.jsonl")
@@ -95,7 +96,8 @@ class RunFolder:
             )
         if self.path.is_file():
             raise UserError(f"run_dir {self.name} is a file, not a folder")
-        for path in (self.config, self.result, self.last, self.best, self.metrics.path, self.samples.path):
+        journals = self.metrics.path, self.samples.path
+        for path in (self.config, self.result, self.report, self.last, self.best, *journals):
             if path.exists():
                 raise UserError(f"{self.name} already holds a {path.name}: choose another run_dir")
 

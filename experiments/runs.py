@@ -11,6 +11,7 @@ from typing import Any
 import glassgrad as gg
 from glassgrad import UserError
 from glassgrad.experiments.console import describe, log
+from glassgrad.experiments.report import reporting
 from glassgrad.experiments.run_folder import RunFolder
 from glassgrad.experiments.settings import Settings
 from glassgrad.experiments.tasks import task_for
@@ -30,7 +31,8 @@ def start_run(settings: Settings) -> dict[str, Any]:
         with folder.locked():
             folder.claim(asdict(settings), splits.digest)
             tracker.follow(folder)
-            return complete(training)
+            with reporting(folder, training.plan):
+                return complete(training)
 
 
 def resume_run(folder: RunFolder, settings: Settings) -> dict[str, Any]:
@@ -48,7 +50,8 @@ def resume_run(folder: RunFolder, settings: Settings) -> dict[str, Any]:
         folder.write_config(asdict(settings))
         folder.rewind(step or -1)  # from the start, even step 0 is recorded again
         tracker.follow(folder)
-        return complete(training)
+        with reporting(folder, training.plan):
+            return complete(training)
 
 
 def backend_of(settings: Settings) -> contextlib.AbstractContextManager[gg.Backend]:
@@ -120,6 +123,7 @@ def complete(training: Training) -> dict[str, Any]:
 
     commands = [task.invitation(folder.name, samples[0]), folder.command("evaluate")]
     commands += ["glassgrad ui"] * (settings.tracking == "mlflow")
-    print("", *map(task.show, samples), "", *describe(result), "", "Try next:", sep="\n")
+    print("", *map(task.show, samples), "", *describe(result), sep="\n")
+    print("", f"Report: {os.path.join(folder.name, folder.report.name)}", "", "Try next:", sep="\n")
     print(*(f"  {command}" for command in commands), sep="\n", flush=True)
     return result

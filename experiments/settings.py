@@ -1,6 +1,6 @@
 """A run's config as typed values, checked before any work starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
@@ -115,3 +115,4 @@ class Settings:
     model: dict[str, Any]
     data: dict[str, Any]
     backend: dict[str, Any]
+    watch: list[str] = field(default_factory=list)

@@ -34,7 +34,7 @@ class Training:
         self.settings, self.task, self.model, self.splits, self.folder = settings, task, model, splits, folder
         self.train = train = settings.train
         self.batches = Batches(splits.train, train, settings.seed)
-        self.learner = Learner(model.train(), settings.optim, train.clip)
+        self.learner = Learner(model.train(), settings.optim, train.clip, settings.watch)
         self.plan = self.learner.plan(self.batches[0][0])
         check_memory(self.plan)
         self.schedule = make_schedule(settings.optim)
@@ -131,6 +131,7 @@ class Training:
             lr=self.lr,
             grad_norm=self.grad_norm,
             **{f"{self.task.unit}_per_second": round(self.speed)},
+            **self.learner.watch.read(),
         )
 
     def write(self, **figures: float) -> None:
@@ -206,6 +207,9 @@ class Training:
 
     def failed(self, step: int) -> FloatingPointError:
         """The error for a step whose loss or gradient was not finite."""
+        if watched := self.learner.watch.read():
+            self.write(step=self.begun, **watched)
+        self.learner.watch.close()
         self.keep_finite_weights()  # before the search, which moves the random numbers
         op = culprit(self.model, self.batches[step - 1], steps_ago=self.begun - step + 1)
         return self.diverged(op or "the loss or its gradient", step)

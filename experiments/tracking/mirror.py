@@ -106,7 +106,7 @@ class Mirror:
         from glassgrad.experiments.pictures import loss_curves
 
         self.copy()
-        files = [self.folder.config, *self.folder.path.glob("*.png")]
+        files = [self.folder.config, *self.folder.path.glob("*.png"), *self.folder.path.glob("report.html")]
         if status == "FINISHED":
             result = json.loads(self.folder.result.read_text("utf-8"))
             metrics = [

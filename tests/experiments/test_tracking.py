@@ -33,6 +33,7 @@ def test_a_resumed_run_is_one_mlflow_run_with_no_repeats(glassgrad, tiny_lm, mon
     artifacts = Path(url2pathname(urlparse(run.info.artifact_uri).path))
     assert {path.name for path in artifacts.iterdir()} == {
         "config.yaml",
+        "report.html",
         "result.json",
         "samples.txt",
         "loss.png",
