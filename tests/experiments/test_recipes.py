@@ -32,6 +32,11 @@ def test_time_machine(train, glassgrad, real_data):
     assert glassgrad("generate", "run/last", *greedy).out.split() == book[:53]
 
 
+def test_shakespeare_fast(train):
+    train("experiment=shakespeare_fast", "seed=3")
+    assert result()["val_loss"] <= 1.898
+
+
 def test_mnist(train, glassgrad, real_data):
     train("experiment=mnist")
     assert result()["steps"] == 5000 and result()["scored_on"] == "test" and result()["accuracy"] >= 0.955

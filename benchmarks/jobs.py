@@ -1,0 +1,73 @@
+"""Run recipes as whole processes, and report their time, start-up, memory and result.
+
+    python benchmarks/jobs.py "shakespeare_fast seed=3" "multi30k data.language=de"
+
+Each argument is a recipe, with any overrides after it. `--cold` starts each with no compiled kernels.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from timing import figure, machine, table
+
+RECIPES = ["translation", "time_machine", "shakespeare_char", "shakespeare_fast", "mnist", "mnist_wide"]
+SCORES = ("train_loss", "val_loss", "accuracy", "bleu", "chrf")
+
+
+def measure(recipe: str, folder: Path, cold: bool) -> list[str]:
+    """One row of the table. MLflow is on, as it is by default."""
+    command = [sys.executable, str(Path(__file__).parents[1] / "run.py"), *f"experiment={recipe}".split()]
+    run = Path(tempfile.mkdtemp(dir=folder), "run")
+    environment = os.environ | ({"GLASSGRAD_CACHE": str(run.with_name("cache"))} if cold else {})
+    start, first_step, log = time.perf_counter(), 0.0, []
+    with subprocess.Popen(
+        [*command, f"run_dir={run}"],
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+    ) as process:
+        for line in process.stderr or ():
+            log.append(line)
+            if line.startswith("Planned memory"):  # said as the first step ends
+                first_step = time.perf_counter() - start
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    if status:
+        raise SystemExit("".join(log[-20:]))
+    result = json.loads((run / "result.json").read_bytes())
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    scores = ", ".join(f"{name} {result[name]:.4g}" for name in SCORES if name in result)
+    return [
+        recipe,
+        figure(seconds),
+        figure(first_step),
+        figure(result["step_ms"]),
+        figure(peak / 1e6),
+        scores,
+    ]
+
+
+def main() -> None:
+    """Print the table."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("recipes", nargs="*", default=RECIPES)
+    parser.add_argument("--cold", action="store_true")
+    options = parser.parse_args()
+    if data := os.environ.get("GLASSGRAD_DATA"):
+        os.environ["GLASSGRAD_DATA"] = os.path.abspath(data)
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [measure(recipe, Path(folder), options.cold) for recipe in options.recipes]
+    head = ["recipe", "seconds", "to first step", "ms a step", "peak MB", "result"]
+    print(f"{machine()}\n\n{table([head, *rows])}")
+
+
+if __name__ == "__main__":
+    main()
