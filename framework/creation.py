@@ -75,12 +75,14 @@ def _on(backend: Backend, value: Any) -> Tensor:
 
 def as_tensors(values: Sequence[Any]) -> Sequence[Tensor]:
     """Operands as tensors, on the backend of those that already are."""
-    backend = _backend_of(values)
-    return [_on(backend, value) for value in values]
+    return [value if isinstance(value, Tensor) else _on(_backend_of(values), value) for value in values]
 
 
 def promoted(values: Sequence[Any], floating: bool = False, beside: Sequence[Any] = ()) -> list[Tensor]:
     """Operands in one dtype, by PyTorch's rule: a Python number counts only if it is of a higher kind."""
+    shared = {x.dtype if isinstance(x, Tensor) else type(x) for x in values}
+    if len(shared) == 1 and isinstance(values[0], Tensor) and (values[0].dtype.kind == "f" or not floating):
+        return list(values)
     backend = _backend_of([*values, *beside])
     values = [value.item() if isinstance(value, np.generic) else value for value in values]
     values = [value if isinstance(value, int | float) else _on(backend, value) for value in values]

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from glassgrad import ops
 from glassgrad.backend import Array, get_backend, use_backend
-from glassgrad.context import context, no_grad, origin
+from glassgrad.context import context, origin
 from glassgrad.creation import host_array, promoted
 from glassgrad.errors import ShapeError, TraceError, UserError
 from glassgrad.guards import Watched
@@ -87,13 +86,15 @@ class State(Tensor):
         if isinstance(value, np.ndarray | int | float) and not context.trace:
             self._load(np.asarray(value))
             return
-        with no_grad():
-            value = promoted([self.read() if not isinstance(value, Tensor) else value, value])[1]
+        if not isinstance(value, Tensor):
+            value = promoted([self.read(), value])[1]
+        if (value.shape, value.dtype) != (self.shape, self.dtype):
             self._accept(value.shape, value.dtype)
-            value = value.to(self.dtype).expand(self.shape)
-            if context.trace:
-                context.trace.writes[self] = self._as_leaf(ops.alias(value))
-                return
+            value = value.detach().to(self.dtype).expand(self.shape)
+        if context.trace:
+            context.trace.writes[self] = self._as_leaf(value.detach())
+            return
+        value = value.read()
         self.release()
         self._storage = self.backend.write(self.storage(), value.array)
 

@@ -66,7 +66,7 @@ class CpuBackend(NumpyBackend):
         def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
             outputs = [aligned_empty(x.shape, x.dtype) for x in plan.outputs]
             with self._lock:
-                bases = [array.ctypes.data for array in (self.arena(plan.arena_bytes), *inputs, *outputs)]
+                bases = [self.arena(plan.arena_bytes), *inputs, *outputs]
                 program.team.run(program.address, bases, program.parallel)
             return outputs
 
@@ -76,15 +76,14 @@ class CpuBackend(NumpyBackend):
         arrays = [aligned_empty((plan.arena_bytes,), np.uint8)]
         arrays += [x.storage() if isinstance(x, State) else self.stage(x) for x in inputs]
         arrays += [aligned_empty(x.shape, x.dtype) for x in plan.outputs]
-        bases = [array.ctypes.data for array in arrays]
 
-        def run(program: Program, _kept_alive: list[np.ndarray]) -> None:
+        def run(program: Program) -> None:
             with self._lock:
-                self.team.run(program.address, bases, program.parallel)
+                self.team.run(program.address, arrays, program.parallel)
 
         launches = [list(lowering.lower(plan, action, self.threads)) for action in plan.actions]
         with self._lock:
-            return [partial(run, Program(plan, each, self.team), arrays) for each in launches]
+            return [partial(run, Program(plan, each, self.team)) for each in launches]
 
     def kernel_source(self, plan: Plan, action: Action) -> str:
         """The Python that Numba compiles for an action."""

@@ -62,9 +62,11 @@ class Team:
             self._bases = np.empty(bases, np.int64)
             self.control[Control.bases] = self._bases.ctypes.data
 
-    def run(self, program: int, bases: Sequence[int], parallel: bool) -> None:
+    def run(self, program: int, bases: Sequence[np.ndarray], parallel: bool) -> None:
         """Replay the program at an address."""
-        self._bases[: len(bases)] = bases
+        # Asking NumPy for an address takes longer than a small op. In its C API, the address is the first
+        # field after an array's object header, so the driver reads it from there.
+        self._bases[: len(bases)] = [id(array) + object.__basicsize__ for array in bases]
         if parallel:
             if not self._workers:
                 self._hire()

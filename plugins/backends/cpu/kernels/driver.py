@@ -157,7 +157,7 @@ def lead(control: Any, program_address: int, job: int) -> None:
     program, bases = pointer(program_address, int64), pointer(control[Control.bases], int64)
     moves = pointer(program[Program.relocations], int64)
     for at in range(0, 3 * program[Program.relocation_count], 3):
-        pointer(moves[at], int64)[0] = bases[moves[at + 1]] + moves[at + 2]
+        pointer(moves[at], int64)[0] = pointer(bases[moves[at + 1]], int64)[0] + moves[at + 2]
     control[Control.program], control[Control.done], control[Control.error] = program_address, 0, 0
     for thread in range(control[Control.threads]):
         control[Control.claims + thread * Control.LINE] = 0
