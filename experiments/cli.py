@@ -38,7 +38,7 @@ training:
 
 recipes:
   translation, multi30k, tatoeba, time_machine, time_machine_char, shakespeare_char,
-  gpt2, mnist, mnist_wide
+  shakespeare_fast, gpt2, mnist, mnist_wide
 
 commands:
 """ + "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())

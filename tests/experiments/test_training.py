@@ -72,7 +72,14 @@ def test_the_run_folder_and_the_report(train, tiny_lm):
 
 @pytest.mark.parametrize("steps", [20, 60])
 def test_the_schedule_follows_the_length(steps, train, tiny_lm):
-    train(*tiny_lm, f"train.steps={steps}", "train.log_every=1", "optim.lr=0.01", "optim.warmup=0.2")
+    train(
+        *tiny_lm,
+        f"train.steps={steps}",
+        "train.log_every=1",
+        "optim.lr=0.01",
+        "optim.warmup=0.2",
+        "optim.floor=0.1",
+    )
     rates = np.array(list(column("lr").values()))
     peak = rates.argmax()
     assert abs(peak - 0.2 * steps) <= 1 and rates[peak] == pytest.approx(0.01, rel=0.02)
