@@ -1,4 +1,4 @@
-"""Run recipes as whole processes, and report their time, start-up, memory and result.
+"""Run recipes as whole processes, and report their time, start-up, memory and result. Linux only.
 
     python benchmarks/jobs.py "shakespeare_fast seed=3" "multi30k data.language=de"
 
@@ -8,6 +8,7 @@ Each argument is a recipe, with any overrides after it. `--cold` starts each wit
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -20,12 +21,17 @@ RECIPES = ["translation", "time_machine", "shakespeare_char", "shakespeare_fast"
 SCORES = ("train_loss", "val_loss", "accuracy", "bleu", "chrf")
 
 
+def peak_so_far(pid: int) -> int:
+    """The most bytes that a process has held."""
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+
+
 def measure(recipe: str, folder: Path, cold: bool) -> list[str]:
     """One row of the table. MLflow is on, as it is by default."""
     command = [sys.executable, str(Path(__file__).parents[1] / "run.py"), *f"experiment={recipe}".split()]
     run = Path(tempfile.mkdtemp(dir=folder), "run")
     environment = os.environ | ({"GLASSGRAD_CACHE": str(run.with_name("cache"))} if cold else {})
-    start, first_step, log = time.perf_counter(), 0.0, []
+    start, first_step, step_peak, log = time.perf_counter(), 0.0, 0, []
     with subprocess.Popen(
         [*command, f"run_dir={run}"],
         cwd=folder,
@@ -36,23 +42,16 @@ def measure(recipe: str, folder: Path, cold: bool) -> list[str]:
     ) as process:
         for line in process.stderr or ():
             log.append(line)
-            if line.startswith("Planned memory"):  # said as the first step ends
-                first_step = time.perf_counter() - start
+            if not first_step and re.match(r"step \d+  loss", line):
+                first_step, step_peak = time.perf_counter() - start, peak_so_far(process.pid)
         _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
     if status:
         raise SystemExit("".join(log[-20:]))
     result = json.loads((run / "result.json").read_bytes())
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    figures = [seconds, first_step, result["step_ms"], step_peak / 1e6, usage.ru_maxrss * 1024 / 1e6]
     scores = ", ".join(f"{name} {result[name]:.4g}" for name in SCORES if name in result)
-    return [
-        recipe,
-        figure(seconds),
-        figure(first_step),
-        figure(result["step_ms"]),
-        figure(peak / 1e6),
-        scores,
-    ]
+    return [recipe, *map(figure, figures), scores]
 
 
 def main() -> None:
@@ -65,7 +64,7 @@ def main() -> None:
         os.environ["GLASSGRAD_DATA"] = os.path.abspath(data)
     with tempfile.TemporaryDirectory() as folder:
         rows = [measure(recipe, Path(folder), options.cold) for recipe in options.recipes]
-    head = ["recipe", "seconds", "to first step", "ms a step", "peak MB", "result"]
+    head = ["recipe", "seconds", "to first step", "ms a step", "MB in a step", "MB at most", "result"]
     print(f"{machine()}\n\n{table([head, *rows])}")
 
 

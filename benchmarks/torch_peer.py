@@ -43,7 +43,7 @@ class TorchTwin(Twin):
 
 
 def torch_step(
-    model: Any, settings: Any, batches: list[Any], compiled: bool = False, device: str = "cpu"
+    model: Any, settings: Any, batches: list[Any], compiled: bool = False, device: str = "cpu", bf16: bool = False
 ) -> Callable[[], object]:
     """A function that takes one step, on each batch in turn."""
     twin, optim = TorchTwin(model, lambda array: torch.tensor(array, device=device)), settings.optim
@@ -53,7 +53,9 @@ def torch_step(
     twin.training = True
     weights, turns = [weight.requires_grad_() for weight in twin.weights.values()], itertools.cycle(inputs)
     optimiser = torch.optim.AdamW(weights, optim.lr, optim.betas, weight_decay=optim.weight_decay, fused=True)
-    loss = torch.compile(twin.loss, dynamic=False) if compiled else twin.loss
+    mode = "reduce-overhead" if device == "cuda" else None  # with CUDA graphs
+    loss = torch.compile(twin.loss, dynamic=False, mode=mode) if compiled else twin.loss
+    loss = torch.autocast(device, torch.bfloat16)(loss) if bf16 else loss
 
     def step() -> None:
         optimiser.zero_grad()

@@ -16,6 +16,7 @@ from glassgrad.plugins.inspection import specimens
 from glassgrad.plugins.models.options import check_count
 
 PICTURES = (".png", ".svg", ".pdf")
+GRAPHS = (".dot", ".gv", *PICTURES)
 View = tuple[str, Any]  # as text, and for JSON
 
 
@@ -50,9 +51,9 @@ def run(arguments: Namespace) -> None:
     check_count(batch=arguments.batch, length=arguments.length)
     if arguments.depth is not None:
         check_count(depth=arguments.depth)
-    for picture in (arguments.arena, arguments.out):
-        if picture and picture.suffix not in PICTURES:
-            raise UserError(f"{picture} must end in one of {', '.join(PICTURES)}")
+    for path, endings in ((arguments.arena, PICTURES), (arguments.out, PICTURES), (arguments.dot, GRAPHS)):
+        if path and path.suffix not in endings:
+            raise UserError(f"{path} must end in one of {', '.join(endings)}")
     names = ("actions", "passes", "kernel", "dot", "memory", "arena", "profile", "attention")
     asked = [name for name in names if (flag := getattr(arguments, name)) is not None and flag is not False]
     with gg.use_backend(arguments.backend):
@@ -133,11 +134,12 @@ class Inspector:
         import graphviz
 
         path, drawn = self.arguments.dot, []
-        frozen = [parameter for parameter in self.model.parameters() if not parameter.requires_grad]
+        frozen = [p for p in self.model.parameters() if not p.requires_grad]
 
         def draw(batch: Any) -> None:
             loss = self.model.loss(batch)
-            drawn.append(inspection.graph(loss, depth=self.arguments.depth, opened=self.arguments.layer))
+            names, depth = dict(self.model.named_parameters()), self.arguments.depth
+            drawn.append(inspection.graph(loss, names=names, depth=depth, opened=self.arguments.layer))
 
         self.model.requires_grad_(True)  # frozen layers belong in the picture too
         gg.compile(draw).plan(self.batch)

@@ -69,8 +69,8 @@ def compare(backend: Backend, device: str, tolerance: float) -> None:
         error = np.linalg.norm(found[name] - expected) / np.linalg.norm(expected)
         if not error <= tolerance:
             raise UserError(
-                f"backend {backend.name} fails its self-check on {device}: the {name} is off by {error:.2g} of "
-                f"its size, where {tolerance:g} is allowed. Choose backend cpu, and please report this line"
+                f"backend {backend.name} fails its self-check on {device}: the {name} is off by "
+                f"{error:.2g} of its size, where {tolerance:g} is allowed. Choose backend cpu, and report this"
             )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -34,8 +35,9 @@ def graph(
 ) -> graphviz.Digraph:
     """Draw what is behind `value`. A notebook shows the result inline; `.source` is its DOT text.
 
-    A module `depth` levels down is one box; by default, as deep as stays readable. The module at the
-    path `opened` shows every op. `names` labels tensors. Given `steps`, edges show their gradients.
+    A module `depth` levels down, or with none below it, is one box; by default the depth is as great as
+    stays readable. The module at the path `opened` shows every op.
+    `names` labels tensors. Given `steps`, edges show their gradients.
     """
     if not value.requires_grad or value.action is None:
         raise UserError("there is no graph to draw: no op behind this tensor needs a gradient")
@@ -65,14 +67,18 @@ def _identity(x: Tensor) -> Any:
 def _nodes(actions: list[Action], depth: int, opened: Path | None) -> list[Node]:
     """One node for each action, or for each unbroken run of actions in a closed module."""
 
+    paths = set(map(_path, actions))
+    parents = {path[:length] for path in paths for length in range(len(path))}
+    anything_closed = any(len(path) >= depth for path in paths)
+
     def closed_in(action: Action) -> Path | None:
         path, reach = _path(action), depth
         if opened:  # the modules round the opened one are open too
-            shared = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(path, opened))))
+            shared = len(os.path.commonprefix([path, opened]))
             if shared == len(opened):
                 return None
             reach = max(depth, shared + 1)
-        return path[:reach] if len(path) >= reach else None
+        return path[:reach] if len(path) >= reach or (anything_closed and path not in parents) else None
 
     nodes: list[Node] = []
     for path, group in itertools.groupby(actions, closed_in):
@@ -120,7 +126,8 @@ class _Drawing:
         """One box for a closed module, with the size of the parameters that it used."""
         inputs = [x for action in actions for x in action.inputs]
         count = sum({_identity(x): x.numel() for x in inputs if x.requires_grad and not x.action}.values())
-        label = path[-1] + (f" ({count:,} weights)" if count else "")
+        shared = os.path.commonprefix([_path(action) for action in actions])
+        label = ".".join(shared[len(path) - 1 :]) + (f" ({count:,} weights)" if count else "")
         self.add_node(path[:-1], self.ids[actions[0]], [label, self.summary(actions[-1].outputs[0])], MODULE)
         for x in inputs:
             if x.action:
@@ -138,13 +145,16 @@ class _Drawing:
                 if self.has_modules and not x.requires_grad and key not in self.names:
                     continue  # positions, masks and constants would bury a model
                 self.ids[key] = f"leaf{len(self.ids)}"
-                lines = [self.names.get(key) or _parameter_name(action, x), self.summary(x)]
+                lines = [
+                    _name_in_module(action, x) or self.names.get(key, "parameter" * x.requires_grad),
+                    self.summary(x),
+                ]
                 self.add_node(path, self.ids[key], lines, PARAMETER if x.requires_grad else CONSTANT)
             self.add_edge(self.ids[key], self.ids[action], step.sent[place] if step else None)
 
     def summary(self, x: Tensor) -> str:
         """Values if there are few, else the shape."""
-        return brief(x) if x.array is not None and x.numel() <= 4 else str(list(x.shape))
+        return brief(x) if x.array is not None and x.numel() <= 4 else str(list(x.shape) or "scalar")
 
     def add_node(self, path: Path, node: str, lines: list[str], color: str) -> None:
         """Put a box in the cluster at `path`."""
@@ -159,7 +169,7 @@ class _Drawing:
             self.whole.edge(tail, head)
 
 
-def _parameter_name(action: Action, x: Tensor) -> str:
+def _name_in_module(action: Action, x: Tensor) -> str:
     module = action.origin.module
     named = () if module is None else module.named_parameters()
-    return next((name for name, parameter in named if parameter is x.source), "parameter" * x.requires_grad)
+    return next((name for name, parameter in named if parameter is x.source), "")

@@ -71,7 +71,11 @@ class Arena:
         ):
             label = f"{name}, {size / scale:,.2f} {unit}"
             axes.axhline(size / scale, color="#b2182b", linestyle=style, linewidth=1, label=label)
-        axes.set(xlabel="action", ylabel=f"offset in the arena ({unit})", xlim=(0, max(len(self.live), 1)))
+        # The optimiser's many small actions use almost none of the arena, and would squeeze the rest.
+        shown = 2 + np.flatnonzero(self.live >= self.least_bytes / 50).max(initial=0)
+        axes.set(
+            xlabel=f"action, of {len(self.live):,}", ylabel=f"offset in the arena ({unit})", xlim=(0, shown)
+        )
         axes.set_ylim(0, 1.04 * max(self.plan.arena_bytes, 1) / scale)
         figure.legend(loc="outside upper center", ncols=6, frameon=False, fontsize=9, columnspacing=1.2)
         return figure

@@ -197,7 +197,11 @@ RULES = [
 
 
 @pytest.mark.parametrize(("name", "settings"), RULES)
-@pytest.mark.parametrize("style", ["eager", "compiled", "clip in step"])
+@pytest.mark.parametrize(
+    ("backend", "style"),
+    [("numpy", "eager"), ("numpy", "compiled"), ("cpu", "clip in step")],
+    indirect=["backend"],
+)
 def test_ten_steps_follow_pytorchs(backend, torch, name, settings, style):
     def run(lib):
         a, b, c = (lib.tensor(normal(3, 4, seed=seed), requires_grad=True) for seed in range(3))

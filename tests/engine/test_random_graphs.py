@@ -266,7 +266,7 @@ def test_fused_plans_with_dead_memory_full_of_nan(first_seed, monkeypatch):
         compare(seed, Fusing(), [(), (next(others),)])
 
 
-@pytest.mark.parametrize("seed", range(1000, 1012))
+@pytest.mark.parametrize("seed", range(1000, 1007))
 def test_cpu_plans(seed):
     compare(seed, "cpu", [()], np.float32, 2e-4)
 

@@ -220,3 +220,6 @@ class SimulatedCuda(CudaBackend):
 
     def connect(self):
         return link()
+
+
+backend = functools.cache(SimulatedCuda)

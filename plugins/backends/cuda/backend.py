@@ -6,13 +6,15 @@ from functools import cache, lru_cache
 import numpy as np
 
 from glassgrad import Backend, Plan, Tensor, UserError
+from glassgrad.action import Action
 from glassgrad.backend import Replay
 from glassgrad.op import Op, Strides, View
 from glassgrad.plugins.backends import self_check
 from glassgrad.plugins.backends.cuda import lowering, products
 from glassgrad.plugins.backends.cuda.arrays import WIDEST_ACCESS, DeviceArray
 from glassgrad.plugins.backends.cuda.link import Link
-from glassgrad.plugins.backends.cuda.program import Program
+from glassgrad.plugins.backends.cuda.program import Call, Input, Program
+from glassgrad.plugins.backends.cuda.steps import Launch
 from glassgrad.plugins.backends.eager import Form, small_plan
 from glassgrad.plugins.ops.logic import Cast
 from glassgrad.tensors import Shape
@@ -48,7 +50,8 @@ class CudaBackend(Backend):
         narrow = ("narrow",) if precision == "bf16" else ()
         self.passes = ("expand", "dead", "layout", "epilogue", *narrow, "fuse", "dead", "memory")
         self._small_program = lru_cache(maxsize=4096)(self._make_small_program)
-        self_check.once(self, f"{self.link.device.description}, {precision}", TOLERANCES[precision])
+        self.description = f"{self.link.device.description}, {precision}"
+        self_check.once(self, self.description, TOLERANCES[precision])
 
     def connect(self) -> Link:
         """The device. Backends of every precision share it, and so can share tensors."""
@@ -89,9 +92,19 @@ class CudaBackend(Backend):
         if missing := [name for name in _NEEDED_PASSES if name not in plan.passes]:
             raise UserError(f"backend cuda cannot do without the pass {missing[0]!r}; backend cpu can")
         program = Program(plan, self.link, self.precision)
-        return lambda inputs: program.replay(
-            [self._dense(x) if isinstance(x, DeviceArray) else x for x in inputs]
-        )
+        return lambda inputs: program.replay(self._all_dense(inputs))
+
+    def kernel_source(self, plan: Plan, action: Action) -> str:
+        """The CUDA C of an action's kernels, and a comment for each call of the library."""
+        steps = lowering.lower(plan, action, self.precision)
+        return "\n".join(step.source if isinstance(step, Launch) else f"// cuBLASLt: {step.gemm}" for step in steps)
+
+    def action_runners(self, plan: Plan, inputs: Sequence[Input]) -> list[Call]:
+        """For each action, a function that runs it and waits for the device."""
+        return Program(plan, self.link, self.precision).action_runners(self._all_dense(inputs))
+
+    def _all_dense(self, inputs: Sequence[Input]) -> list[Input]:
+        return [self._dense(x) if isinstance(x, DeviceArray) else x for x in inputs]
 
     def execute(self, op: Op, inputs: Sequence[Tensor]) -> list[Tensor]:
         if isinstance(op, View):

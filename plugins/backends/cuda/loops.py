@@ -206,7 +206,8 @@ class _Writer:
             self.write(
                 "const int64 column = first_column + turn * column_step + i;",
                 f"const {x.dtype} total = {self.folded('down', x, f'{name}[turn][i]')};",
-                f"if (threadIdx.y == 0 && column < columns) {name}_memory[blockIdx.y * columns + column] = total;",
+                "if (threadIdx.y == 0 && column < columns)",
+                f"  {name}_memory[blockIdx.y * columns + column] = total;",
             )
 
     def store_row_value(self, x: Tensor) -> None:

@@ -17,6 +17,7 @@ from glassgrad.plugins.backends.cuda.loops import MOST_BLOCKS, PACK, WARP, launc
 from glassgrad.plugins.backends.cuda.products import as_matrix, library_calls
 from glassgrad.plugins.backends.cuda.sources import THREADS, written_kernel
 from glassgrad.plugins.backends.cuda.steps import Argument, ErrorWords, Launch, Scratch, Step, blocks
+from glassgrad.plugins.backends.kernels import plugin_kernel
 from glassgrad.plugins.ops import random
 from glassgrad.plugins.ops.attention import Attention
 from glassgrad.tensors import Shape
@@ -28,30 +29,29 @@ LONG_CACHE = 64  # keys, beyond which a few queries are worth a whole block
 COLUMNS_A_LANE = 4  # in `add_rows`
 
 
-def lower(plan: Plan, precision: str) -> list[Step]:
-    """The steps that do a plan."""
-    steps: list[Step] = []
-    for action in plan.actions:
-        if action.op.name not in KERNELS:
-            raise UserError(
-                f"backend cuda has no kernel for the primitive {action.op.name}; write it in other ops"
-            )
-        if any(x.numel() for x in action.outputs):
-            steps += KERNELS[action.op.name](plan, action, precision)
-    return steps
+def lower(plan: Plan, action: Action, precision: str) -> list[Step]:
+    """The steps that do an action."""
+    plugin = plugin_kernel("cuda", action.op)
+    if not (steps := plugin.launches if plugin else KERNELS.get(action.op.name)):
+        raise UserError(f"backend cuda has no kernel for the primitive {action.op.name}; write it in other ops")
+    return list(steps(plan, action, precision)) if any(x.numel() for x in action.outputs) else []
 
 
 def claims(op: Op) -> bool:
     """Attention has a kernel, and so has its backward when q, k and v all want gradients."""
-    return (
-        type(op.op) is Attention and all(op.wanted[:3]) if isinstance(op, Gradient) else type(op) is Attention
-    )
+    if plugin_kernel("cuda", op):
+        return True
+    if isinstance(op, Gradient):
+        return type(op.op) is Attention and all(op.wanted[:3])
+    return type(op) is Attention
 
 
 def dense_inputs(op: Op, layouts: Sequence[tuple[Shape, Strides]]) -> list[int]:
     """The inputs whose strides an op's kernel cannot follow."""
 
     def follows(place: int, shape: Shape, strides: Strides) -> bool:
+        if plugin_kernel("cuda", op):
+            return is_contiguous(shape, strides)
         if op.name == "matmul":
             return as_matrix(shape, strides) is not None
         if claims(op):

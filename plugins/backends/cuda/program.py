@@ -16,6 +16,14 @@ from glassgrad.plugins.backends.cuda.steps import Argument, ErrorWords, Launch, 
 ALIGNMENT = 256  # bytes: the most that any kernel of the library asks for
 MOST_GRAPHS = 8  # of one plan, each for other addresses of the state that is passed to it
 
+Input = DeviceArray | np.ndarray | State
+Call = Callable[[], None]
+
+
+def _queue(actions: list[list[Call]]) -> None:
+    for call in itertools.chain.from_iterable(actions):
+        call()
+
 
 def _starts(sizes: Sequence[int]) -> list[int]:
     """Where each of some stretches begins when they are laid end to end, and last where they end."""
@@ -33,8 +41,9 @@ class Program:
     """
 
     def __init__(self, plan: Plan, link: Link, precision: str) -> None:
-        self.plan, self.link, self.steps = plan, link, lower(plan, precision)
-        launches = [step for step in self.steps if isinstance(step, Launch)]
+        self.plan, self.link = plan, link
+        self._steps = [lower(plan, action, precision) for action in plan.actions]
+        launches = [step for steps in self._steps for step in steps if isinstance(step, Launch)]
         sources = list(dict.fromkeys(launch.source for launch in launches))
         with link.lock:
             self._kernels = dict(zip(sources, link.device.load(sources)))
@@ -49,24 +58,24 @@ class Program:
             f"a plan with an arena of {self.arena_bytes / 1e6:,.1f} MB "
             f"and {plan.state_bytes / 1e6:,.1f} MB of weights and other state"
         )
-        self._graphs: dict[tuple[int, ...], Callable[[], None] | None] = {}
+        self._graphs: dict[tuple[int, ...], Call | None] = {}
 
     def run(self, inputs: Sequence[int]) -> list[DeviceArray]:
         """Queue the steps one by one, reading inputs at these addresses. For an eager op."""
         with self.link.lock:
             arena = self.link.arena(self._input_start, self._planned)
             outputs = self._new_outputs()
-            self._bound(arena, inputs, [output.address for output in outputs])()
+            _queue(self._bound(arena, inputs, [output.address for output in outputs]))
         return outputs
 
-    def replay(self, inputs: Sequence[DeviceArray | np.ndarray | State]) -> list[DeviceArray]:
+    def replay(self, inputs: Sequence[Input]) -> list[DeviceArray]:
         """Queue the plan: step by step the first time that it has these addresses, and then as one graph."""
         with self.link.lock:
             device, arena = self.link.device, self.link.arena(self.arena_bytes, self._planned)
             addresses = self._deliver(inputs, arena + self._input_start)
             key, results = (arena, *addresses), arena + self._output_start
             if not (queue := self._graphs.get(key)):
-                queue = self._bound(arena, addresses, [results + start for start in self._outputs])
+                queue = partial(_queue, self._bound(arena, addresses, [results + at for at in self._outputs]))
                 if key in self._graphs:  # the first run has let the library load what it needs
                     queue = self._graphs[key] = device.capture(queue)
                 self._graphs.setdefault(key)
@@ -78,13 +87,27 @@ class Program:
                 device.copy(outputs[0].address, results, self._outputs[-1])
         return outputs
 
+    def action_runners(self, inputs: Sequence[Input]) -> list[Call]:
+        """For each action, a function that runs it and waits. They hold until another plan runs."""
+
+        def run(calls: list[Call]) -> None:
+            with self.link.lock:
+                _queue([calls])
+                self.link.settle()
+
+        with self.link.lock:
+            arena = self.link.arena(self.arena_bytes, self._planned)
+            addresses = self._deliver(inputs, arena + self._input_start)
+            outputs = [arena + self._output_start + at for at in self._outputs]
+        return [partial(run, calls) for calls in self._bound(arena, addresses, outputs)]
+
     def _new_outputs(self) -> list[DeviceArray]:
         memory = self.link.allocate(self._outputs[-1], self._planned)
         return [
             DeviceArray.dense(memory, x.shape, x.dtype, at) for x, at in zip(self.plan.outputs, self._outputs)
         ]
 
-    def _deliver(self, inputs: Sequence[DeviceArray | np.ndarray | State], region: int) -> list[int]:
+    def _deliver(self, inputs: Sequence[Input], region: int) -> list[int]:
         """Copy inputs to their places, those from the host in one piece, and give every address."""
         placed = list(zip(inputs, self._inputs))
         if from_host := [(x, start) for x, start in placed if isinstance(x, np.ndarray)]:
@@ -98,8 +121,8 @@ class Program:
                 self.link.device.copy(region + start, array.address, array.nbytes)
         return [x.storage().address if isinstance(x, State) else region + start for x, start in placed]
 
-    def _bound(self, arena: int, inputs: Sequence[int], outputs: Sequence[int]) -> Callable[[], None]:
-        """The function that queues every step. State is first used here, so nothing is uploaded in a capture."""
+    def _bound(self, arena: int, inputs: Sequence[int], outputs: Sequence[int]) -> list[list[Call]]:
+        """The calls that queue each action. State is uploaded here, and so never during a capture."""
         plan, device = self.plan, self.link.device
 
         def address(x: Tensor, further: int = 0) -> int:
@@ -120,7 +143,7 @@ class Program:
                 return self.link.error.ctypes.data
             return address(argument) if isinstance(argument, Tensor) else argument
 
-        def call(step: Launch | Product) -> Callable[[], None]:
+        def call(step: Launch | Product) -> Call:
             if isinstance(step, Launch):
                 words = np.array([word(argument) for argument in step.args], np.int64)
                 return partial(device.launch, self._kernels[step.source], step.grid, step.block, words)
@@ -134,12 +157,6 @@ class Program:
             return partial(device.multiply, gemm, a, b, d, bias)
 
         try:
-            calls = [call(step) for step in self.steps]
+            return [[call(step) for step in steps] for steps in self._steps]
         except DeviceFull:
             raise out_of_memory(self._planned) from None
-
-        def queue() -> None:
-            for queue_one in calls:
-                queue_one()
-
-        return queue

@@ -41,7 +41,7 @@ def _raise_bad_index(faults: np.ndarray) -> None:
 
 
 class MetalBackend(Backend):
-    """Computes on an Apple GPU. `device="cpu"` is MLX's own CPU build, which is slow and is there for tests."""
+    """Computes on an Apple GPU. `device="cpu"` is MLX's own CPU build: slow, and there for tests."""
 
     name = "metal"
 
@@ -51,7 +51,7 @@ class MetalBackend(Backend):
         self.mx = mx = _import_mlx()
         if device == "gpu" and not mx.metal.is_available():
             raise UserError("backend metal found no Apple GPU; choose backend cpu")
-        self._device = getattr(mx, device)
+        self.device, self._device = device, getattr(mx, device)
         self._unread: list[tuple[Array, Callable[[np.ndarray], None]]] = []
         chip = mx.device_info(self._device)["device_name"]
         self.description = f"{chip} ({device}), MLX {mx.__version__}"

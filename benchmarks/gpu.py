@@ -1,0 +1,186 @@
+"""Check a GPU backend against the reference, then time it beside PyTorch, eager and compiled.
+
+    python benchmarks/gpu.py --precision bf16
+    python benchmarks/gpu.py --backend metal translation mnist
+
+Each argument is a recipe, `gpt2_1024` (batches of 16 whole contexts) or `decode` (GPT-2, batch 1).
+Tokens and weights are random, so it needs no data and no download, and neither Hydra nor MLflow.
+"""
+
+import argparse
+import dataclasses
+import math
+from collections.abc import Callable
+from importlib.resources import files
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import yaml
+
+import glassgrad as gg
+from glassgrad import testing
+from glassgrad.experiments.learner import Learner
+from glassgrad.experiments.settings import OptimSettings, checked
+from glassgrad.plugins.models.tokenizers import Characters
+
+WORK = ["translation", "time_machine", "shakespeare_char", "mnist", "gpt2_1024", "decode"]
+VOCABULARIES = {"translation": 212, "time_machine": 4582, "gpt2": 50257}  # as their data give
+LETTERS, SUBWORDS, SENTENCE = 65, 4000, 8  # for other language models, and for other translators
+TOLERANCES = {"fp32": 1e-3, "tf32": 5e-2, "bf16": 2e-1}  # of a whole model's gradient
+STEPS, TOKENS = 10, 128  # in one timed run
+Run = Callable[[], object]
+
+
+class Workload(NamedTuple):
+    """A recipe's model and optimiser, with a batch of its shape."""
+
+    model: Any
+    optim: OptimSettings
+    clip: float | None
+    batch: Any
+
+
+def recipe(name: str) -> dict[str, Any]:
+    """The keys of `experiment=name`: the files that it names in turn, and then its own."""
+
+    def read(path: str) -> dict[str, Any]:
+        return yaml.safe_load((files("glassgrad.conf") / f"{path}.yaml").read_text(encoding="utf-8"))
+
+    own = read(f"experiment/{name}")
+    chosen = {key.removeprefix("override /"): value for item in own["defaults"] for key, value in item.items()}
+    layers = [read("config"), {"optim": read(f"optim/{chosen['optim']}")}, read(f"model/{chosen['model']}"), own]
+    return {
+        group: {key: value for layer in layers for key, value in layer.get(group, {}).items()}
+        for group in ("model", "optim", "train")
+    }
+
+
+def workload(name: str, batch_size: int | None = None, **changes: int) -> Workload:
+    """A recipe on the current backend. `changes` replace those of the model's options that it has."""
+    keys, rng = recipe(name), np.random.default_rng(0)
+    kind, train = gg.registry.models[keys["model"]["name"]], keys["train"]
+    known = {field.name for field in dataclasses.fields(kind.Config)}
+    given = {key: value for key, value in (keys["model"] | changes).items() if key in known}
+    options = {key: value for key, value in given.items() if value is not None and "${" not in str(value)}
+    rows = batch_size or train["batch_size"] or train["batch_tokens"] // (SENTENCE + 1)
+    size = VOCABULARIES.get(name, SUBWORDS if kind.name == "transformer" else LETTERS)
+    symbols = Characters([chr(0x10000 + number) for number in range(size - Characters([]).size)])
+    gg.manual_seed(0)
+    if kind.name == "mlp":
+        model = kind(kind.Config(**options))
+        inputs = [rng.integers(256, size=(rows, 28, 28), dtype=np.uint8), rng.integers(10, size=rows)]
+    elif kind.name == "transformer":
+        model = kind.for_tokenizers(symbols, symbols, **options)
+        inputs = rng.integers(size, size=(2, rows, SENTENCE)).tolist()
+    else:
+        model = kind.for_tokenizer(symbols, **options)
+        inputs = [rng.integers(size, size=(rows, model.config.context + 1))]
+    return Workload(model, checked(OptimSettings, keys["optim"]), train["clip"], model.batch(*inputs))
+
+
+def loss_and_gradient(name: str, backend: str | gg.Backend) -> tuple[float, np.ndarray]:
+    """Of a shallow form of a recipe's model on a small batch, with its dropout."""
+    with gg.use_backend(backend):
+        model, _, _, batch = workload(name, 4, blocks=1, encoder_blocks=1, decoder_blocks=1, context=32)
+
+        @gg.compile
+        def differentiate(batch: Any) -> gg.Tensor:
+            (loss := model.loss(batch)).backward()
+            return loss.detach()
+
+        loss = differentiate(batch).item()
+        return loss, np.concatenate([p.grad.numpy() for p in model.parameters()], axis=None)
+
+
+def check_model(name: str, backend: gg.Backend, tolerance: float) -> float:
+    """Compare a model with the reference, and give the relative error of its gradient."""
+    (loss, gradient), (true_loss, truth) = (loss_and_gradient(name, x) for x in (backend, testing.REFERENCE))
+    error = float(np.linalg.norm(gradient - truth) / np.linalg.norm(truth))
+    if not (error <= tolerance and math.isclose(loss, true_loss, rel_tol=tolerance / 10)):
+        raise SystemExit(f"{name}: the loss is {loss}, not {true_loss}; the gradient is off by {error:.2g}")
+    return error
+
+
+def training_rivals(name: str, device: str, precision: str, torch_compile: bool) -> dict[str, Run]:
+    """`STEPS` whole steps, and then a wait for the device. PyTorch's batch is on the device already."""
+    import torch
+    from torch_peer import torch_step
+
+    model, optim, clip, batch = workload("gpt2", 16) if name == "gpt2_1024" else workload(name)
+    settings = SimpleNamespace(optim=optim, train=SimpleNamespace(clip=clip))
+
+    def pytorch(compiled: bool) -> Run:
+        step = torch_step(model, settings, [batch], compiled, device, bf16=precision == "bf16")
+        return lambda: ([step() for _ in range(STEPS)], getattr(torch, device).synchronize())
+
+    rivals = {"PyTorch": pytorch(False)} | ({"torch.compile": pytorch(True)} if torch_compile else {})
+    learner = Learner(model, optim, clip)
+    return rivals | {"glassgrad": lambda: [learner.step([batch], optim.lr) for _ in range(STEPS)][-1].grad_norm.item()}
+
+
+def decoding_rivals(device: str, precision: str) -> dict[str, Run]:
+    """`TOKENS` greedy tokens from GPT-2 124M, beside transformers."""
+    import torch
+    import transformers
+
+    ours, prompt = workload("gpt2", 1).model, torch.zeros(1, 1, dtype=torch.long, device=device)
+    theirs: Any = transformers.GPT2LMHeadModel(transformers.GPT2Config())
+    theirs = theirs.to(device, torch.bfloat16 if precision == "bf16" else torch.float32).eval()
+    length = {"min_new_tokens": TOKENS, "max_new_tokens": TOKENS}
+    return {
+        "PyTorch": lambda: theirs.generate(prompt, do_sample=False, pad_token_id=1, **length).tolist(),
+        "glassgrad": lambda: ours.generate("", TOKENS, temperature=0, stop_at_end=False),
+    }
+
+
+def main() -> None:
+    """Check, and print the table."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("work", nargs="*", default=WORK)
+    parser.add_argument("--backend", default="cuda", choices=["cuda", "metal", "cpu"])
+    parser.add_argument("--precision", choices=list(TOLERANCES), help="for cuda and PyTorch; default: tf32")
+    parser.add_argument("--no-check", action="store_true", help="go straight to the timings")
+    parser.add_argument("--no-torch-compile", action="store_true", help="it takes minutes")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    is_cuda = options.backend == "cuda"
+    precision = options.precision or ("tf32" if is_cuda else "fp32")
+    if precision != "fp32" and not is_cuda:
+        parser.error(f"backend {options.backend} has only fp32")
+    try:
+        backend = gg.set_backend(options.backend, **{"precision": precision} if is_cuda else {})
+    except gg.UserError as error:
+        raise SystemExit(f"error: {error}") from None
+
+    if not options.no_check:
+        with gg.use_backend(options.backend, **{"precision": "fp32"} if is_cuda else {}) as exact:
+            for name in gg.registry.ops:
+                testing.check_op(gg.registry.ops[name], exact)
+        print(f"All {len(list(gg.registry.ops))} ops agree with the reference.")
+        for name in ("translation", "shakespeare_char", "gpt2", "mnist"):
+            print(f"{name} agrees, to {check_model(name, backend, TOLERANCES[precision]):.1g} of its gradient.")
+
+    import torch
+    from timing import figure, table, turn_about
+
+    device = {"metal": "mps"}.get(options.backend, options.backend)
+    torch.set_float32_matmul_precision("highest" if precision == "fp32" else "high")
+    names = ["PyTorch", "torch.compile", "glassgrad"]
+    rows = [["ms a step, or a token", *names, "against the faster"]]
+    for name in options.work:
+        if name == "decode":
+            rivals, count = decoding_rivals(device, precision), TOKENS
+        else:
+            rivals, count = training_rivals(name, device, precision, not options.no_torch_compile), STEPS
+        for run in [*rivals.values()] * 2:  # to compile, and then to capture
+            run()
+        ms = {rival: 1e3 * seconds / count for rival, seconds in turn_about(rivals, options.rounds).items()}
+        gain = min(ms[peer] for peer in ms if peer != "glassgrad") / ms["glassgrad"]
+        rows.append([name, *(figure(ms[rival]) if rival in ms else "" for rival in names), f"{gain:.2f}x"])
+    hardware = getattr(backend, "description", options.backend)
+    print(f"\n{hardware}, PyTorch {torch.__version__}\n\n{table(rows)}")
+
+
+if __name__ == "__main__":
+    main()

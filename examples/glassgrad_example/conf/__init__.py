@@ -1,0 +1,1 @@
+"""Additions to the Hydra groups `model` and `backend`."""
