@@ -18,6 +18,11 @@ def missing(reason):
     (pytest.fail if os.environ.get("GLASSGRAD_TEST_EVERYTHING") else pytest.skip)(reason)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("GLASSGRAD_TEST_EVERYTHING"):
+        pytest.skip("slow: set GLASSGRAD_TEST_EVERYTHING=1")
+
+
 def oracle(name):
     try:
         return importlib.import_module(name)
