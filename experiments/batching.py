@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from glassgrad.experiments.settings import BatchSettings, TrainSettings
+from glassgrad.plugins.ranks import world
 
 Batch = Any  # a model's own NamedTuple of arrays, whose `weight` is 1 for a target and 0 for filler
 
@@ -48,7 +49,7 @@ class Batches:
     """The training batches. Each epoch visits every example once, in its own order."""
 
     def __init__(self, examples: Examples, train: TrainSettings, seed: int) -> None:
-        self.examples, self.train, self.seed = examples, train, seed
+        self.examples, self.train, self.seed, self.ranks = examples, train, seed, world()
         self._shuffle(epoch=0)
         self.steps_per_epoch = len(self._bounds) - 1
 
@@ -57,18 +58,23 @@ class Batches:
         self._epoch = epoch
         self._order = random.permutation(len(sizes))
         self._shift = int(random.integers(2**31))
-        self._bounds = cut(self._order, sizes, self.train, scale=self.train.accumulate)
+        self._bounds = cut(self._order, sizes, self.train, scale=self.train.accumulate * self.ranks.size)
 
     def indices(self, step: int) -> np.ndarray:
-        """The examples of a step, which counts from 0."""
+        """The examples of a step, which counts from 0, on all ranks."""
         epoch, place = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             self._shuffle(epoch)
         return self._order[self._bounds[place] : self._bounds[place + 1]]
 
     def __getitem__(self, step: int) -> list[Batch]:
-        """The step's examples, in `train.accumulate` parts."""
+        """This rank's share of the step's examples, in `train.accumulate` parts."""
         indices = self.indices(step)
+        if self.ranks.rank >= len(indices):  # an epoch's last few: take part, with a weight of nothing
+            batch = self.examples.batch(indices[:1], self._shift)
+            return [batch._replace(weight=np.zeros_like(batch.weight))]
+        if self.ranks.size > 1:
+            indices = np.array_split(indices, self.ranks.size)[self.ranks.rank]
         parts = min(self.train.accumulate, len(indices))
         shares = np.array_split(indices, parts) if parts > 1 else [indices]
         return [self.examples.batch(share, self._shift) for share in shares]

@@ -5,13 +5,16 @@ from glassgrad.experiments.batching import Batch, Examples, in_order
 from glassgrad.experiments.settings import BatchSettings
 from glassgrad.experiments.tasks.base import Model
 from glassgrad.plugins.models.inference import infer
+from glassgrad.plugins.ranks import World
+
+ALONE = World()
 
 
-def mean_loss(model: Model, examples: Examples, batching: BatchSettings) -> float:
+def mean_loss(model: Model, examples: Examples, batching: BatchSettings, ranks: World = ALONE) -> float:
     """Nats a target, with no dropout and no label smoothing, over up to `eval_batches` batches."""
     batches = in_order(examples.sizes, batching)
-    total = sum(infer(_total_loss, model, examples.batch(indices)).item() for indices in batches)
-    return total / sum(int(examples.sizes[indices].sum()) for indices in batches)
+    mine = [infer(_total_loss, model, examples.batch(x)).item() for x in batches[ranks.rank :: ranks.size]]
+    return sum(ranks.gather(sum(mine))) / sum(int(examples.sizes[indices].sum()) for indices in batches)
 
 
 def _total_loss(model: Model, batch: Batch) -> gg.Tensor:

@@ -20,6 +20,7 @@ class History:
     best_step: int = 0
     best_val_loss: float = math.inf
     stale: int = 0  # validations since the best
+    ranks: int = 1
     losses: list[float] = field(default_factory=list)
     targets: list[int] = field(default_factory=list)
     step_ms: list[float] = field(default_factory=list)

@@ -1,21 +1,23 @@
 """One training step: forward, backward, clip and update, as compiled plans."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 import glassgrad as gg
 from glassgrad.experiments.batching import Batch
+from glassgrad.experiments.parallel import add_up_gradients
 from glassgrad.experiments.settings import OptimSettings
 from glassgrad.experiments.tasks.base import Model
 from glassgrad.plugins.inspection import Watch
+from glassgrad.plugins.ranks import world
 
 
 class Outcome(NamedTuple):
     """What a step gave. Its tensors stay on the backend until someone reads them."""
 
-    shares: list[gg.Tensor]  # of the step's mean loss, one for each part
+    loss: gg.Tensor
     targets: int
     grad_norm: gg.Tensor
 
@@ -25,7 +27,7 @@ class Outcome(NamedTuple):
             grad_norm = self.grad_norm.item()
         except FloatingPointError:  # a device reports this late, and once; the norms show which step it was
             grad_norm = self.grad_norm.item()
-        return sum(share.item() for share in self.shares), grad_norm
+        return self.loss.item(), grad_norm
 
 
 def make_optimiser(model: Model, optim: OptimSettings) -> gg.optim.Optimizer:
@@ -67,18 +69,22 @@ class Learner:
         self.model, self._lr = model, optim.lr
         self.optimiser = optimiser = make_optimiser(model, optim)
         self.watch = watch = Watch(model, watched, training_only=True)
+        self.ranks = ranks = world()
 
-        def learn(batch: Batch, targets: gg.Tensor, update: bool) -> tuple[gg.Tensor, gg.Tensor | None]:
+        def learn(batch: Batch, targets: gg.Tensor, so_far: gg.Tensor | None, update: bool) -> Any:
             # Each part is divided by the targets of the whole step, so the parts add up to one large
             # batch however unequal they are.
             share = model.loss(batch, reduction="sum") / targets
             share.backward()
+            loss = share.detach() if so_far is None else so_far + share.detach()
             if not update:
-                return share.detach(), None
+                return loss, None
+            if ranks.size > 1:
+                loss = add_up_gradients(model, loss)
             watch.note_parameters()
             grad_norm = optimiser.step(max_norm=clip)
             optimiser.zero_grad()
-            return share.detach(), grad_norm
+            return loss, grad_norm
 
         self._learn = gg.compile(learn)
 
@@ -86,11 +92,12 @@ class Learner:
         """Learn from one batch that comes in parts. Raises FloatingPointError on a non-finite gradient."""
         if lr != self._lr:
             self.optimiser.lr = self._lr = lr
-        targets = sum(np.count_nonzero(part.weight) for part in parts)
-        divisor = np.array(targets, np.float32)
-        results = [self._learn(part, divisor, place == len(parts)) for place, part in enumerate(parts, 1)]
-        return Outcome([share for share, _ in results], int(targets), results[-1][1])
+        targets = int(sum(self.ranks.gather(sum(np.count_nonzero(part.weight) for part in parts))))
+        divisor, loss = np.array(targets, np.float32), None
+        for place, part in enumerate(parts, 1):
+            loss, grad_norm = self._learn(part, divisor, loss, place == len(parts))
+        return Outcome(cast(gg.Tensor, loss), targets, grad_norm)
 
     def plan(self, part: Batch) -> gg.Plan:
         """The plan of a step that ends with this part. Nothing is run or allocated."""
-        return self._learn.plan(part, np.array(1, np.float32), True)
+        return self._learn.plan(part, np.array(1, np.float32), None, True)

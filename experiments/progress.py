@@ -12,9 +12,10 @@ SECONDS_BETWEEN_LINES = 10
 class Progress:
     """Shows the step, the loss, the speed and the time left."""
 
-    def __init__(self, unit: str) -> None:
+    def __init__(self, unit: str, hidden: bool = False) -> None:
         self.unit = unit
-        self.bar = tqdm(total=1.0, bar_format="{percentage:3.0f}%|{bar}| {desc}", leave=False, disable=None)
+        layout = "{percentage:3.0f}%|{bar}| {desc}"
+        self.bar = tqdm(total=1.0, bar_format=layout, leave=False, disable=hidden or None)
         self.next_line = 0.0
 
     def show(self, step: int, done: float, seconds: float, loss: float, speed: float) -> None:

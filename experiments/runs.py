@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import logging
 import os
 import statistics
 import time
@@ -11,6 +12,7 @@ from typing import Any
 import glassgrad as gg
 from glassgrad import UserError
 from glassgrad.experiments.console import describe, log
+from glassgrad.experiments.parallel import together
 from glassgrad.experiments.report import reporting
 from glassgrad.experiments.run_folder import RunFolder
 from glassgrad.experiments.settings import Settings
@@ -18,10 +20,15 @@ from glassgrad.experiments.tasks import task_for
 from glassgrad.experiments.tasks.base import Model, Splits, Task
 from glassgrad.experiments.tracking.tracker import Tracker
 from glassgrad.experiments.training import Training
+from glassgrad.plugins.backends.cpu.host import usable_cores
+from glassgrad.plugins.ranks import world
 
 
+@together()
 def start_run(settings: Settings) -> dict[str, Any]:
     """Train a new model in a new run folder, and return what its result.json holds."""
+    if world().rank:
+        return assist(settings)
     if settings.run_dir:
         RunFolder(settings.run_dir).check_free()
     with Tracker(settings.tracking == "mlflow") as tracker, backend_of(settings):
@@ -35,14 +42,13 @@ def start_run(settings: Settings) -> dict[str, Any]:
                 return complete(training)
 
 
+@together()
 def resume_run(folder: RunFolder, settings: Settings) -> dict[str, Any]:
     """Go on from the run's `last/`, or from the start if it never saved one."""
+    if world().rank:
+        return assist(settings)
     with folder.locked(), Tracker(settings.tracking == "mlflow") as tracker, backend_of(settings):
-        saved = folder.is_saved()
-        task, model, splits = set_up_again(folder, settings, gg.load(folder.last) if saved else None)
-        training = Training(settings, task, model, splits, folder)
-        if saved:
-            training.restore(gg.checkpoint.read_state(folder.last))
+        training = pick_up(folder, settings)
         step = training.history.step
         if training.steps < step:
             raise UserError(f"{folder.name} is at step {step} already, so it cannot end at {training.steps}")
@@ -54,12 +60,33 @@ def resume_run(folder: RunFolder, settings: Settings) -> dict[str, Any]:
             return complete(training)
 
 
+def assist(settings: Settings) -> dict[str, Any]:
+    """Be a rank other than 0: wait until that has checked everything and claimed a folder, then help."""
+    log.setLevel(logging.ERROR)
+    folder = RunFolder(world().broadcast())
+    with backend_of(settings):
+        pick_up(folder, settings).run()
+    return {}
+
+
+def pick_up(folder: RunFolder, settings: Settings) -> Training:
+    """The training that a folder holds."""
+    saved = folder.is_saved()
+    task, model, splits = set_up_again(folder, settings, gg.load(folder.last) if saved else None)
+    training = Training(settings, task, model, splits, folder)
+    if saved:
+        training.restore(gg.checkpoint.read_state(folder.last))
+    return training
+
+
 def backend_of(settings: Settings) -> contextlib.AbstractContextManager[gg.Backend]:
     """Use the backend that the `backend` keys describe."""
     options = dict(settings.backend)
     name = options.pop("name")
     if unknown := options.keys() - inspect.signature(gg.registry.backends[name]).parameters.keys():
         raise UserError(f"there is no key 'backend.{unknown.pop()}' for the backend {name}")
+    if name == "cpu" and not options.get("threads") and (sharing := world().on_same_cores) > 1:
+        options["threads"] = max(usable_cores() // sharing, 1)
     return gg.use_backend(name, **options)
 
 
@@ -98,6 +125,7 @@ def complete(training: Training) -> dict[str, Any]:
         f"{training.batches.steps_per_epoch:,}",
         folder.name,
     )
+    world().broadcast(folder.path)
     training.run()
 
     history, began = training.history, time.monotonic()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import glassgrad as gg
+from glassgrad import UserError
 from glassgrad.experiments.batching import Batches
 from glassgrad.experiments.console import log
 from glassgrad.experiments.divergence import culprit
@@ -17,28 +18,35 @@ from glassgrad.experiments.history import Arrays, History, Snapshots
 from glassgrad.experiments.interrupts import Interrupted, StopRequest
 from glassgrad.experiments.learner import Learner, Outcome, make_schedule
 from glassgrad.experiments.memory import check_memory, describe_memory
+from glassgrad.experiments.parallel import agreed, draw_apart, resume_command
 from glassgrad.experiments.progress import Progress
 from glassgrad.experiments.run_folder import RunFolder
 from glassgrad.experiments.settings import Settings
 from glassgrad.experiments.tasks.base import Model, Splits, Task
+from glassgrad.plugins.ranks import world
 
 SECONDS_BETWEEN_READS = 0.5
 
 
 class Training:
-    """One run's way from its first step, or from its `last/`, to its end."""
+    """One run's way from its first step, or from its `last/`, to its end.
+
+    Every rank takes the same decisions, from the same figures. Rank 0 alone writes.
+    """
 
     def __init__(
         self, settings: Settings, task: Task, model: Model, splits: Splits, folder: RunFolder
     ) -> None:
         self.settings, self.task, self.model, self.splits, self.folder = settings, task, model, splits, folder
         self.train = train = settings.train
+        self.ranks = world()
+        self.writes = self.ranks.rank == 0
         self.batches = Batches(splits.train, train, settings.seed)
         self.learner = Learner(model.train(), settings.optim, train.clip, settings.watch)
         self.plan = self.learner.plan(self.batches[0][0])
         check_memory(self.plan)
         self.schedule = make_schedule(settings.optim)
-        self.history, self.snapshots = History(), Snapshots(train.average)
+        self.history, self.snapshots = History(ranks=self.ranks.size), Snapshots(train.average)
 
         epoch = self.batches.steps_per_epoch
         self.steps = min(
@@ -49,17 +57,19 @@ class Training:
         self.unread: list[Outcome] = []
         self.begun = 0  # the latest step to begin, which is ahead of the history if it failed
         self.lr = self.grad_norm = self.speed = self.read_at = 0.0
-        self.progress = Progress(task.unit)
+        self.progress = Progress(task.unit, hidden=not self.writes)
 
     def run(self) -> None:
         """Train to the end. However that comes, short of a crash, `last/` holds the run."""
         history, train = self.history, self.train
-        first, saved_at = history.step + 1, history.seconds
+        first, saved_at, signal = history.step + 1, history.seconds, None
+        draw_apart()
+        self.ranks.gather(None)  # every rank has read last/ before rank 0 may replace it
         log.info("Planned memory: %s.", describe_memory(self.plan))
         with StopRequest() as stop, contextlib.closing(self.progress):
             if not history.step and self.settings.model.get("pretrained"):
                 self.measure_start()
-            while not (self.finished() or stop.signal):
+            while not (self.finished() or signal):
                 if history.seconds - saved_at > 60 * train.save_minutes:
                     self.save()
                     saved_at = history.seconds
@@ -68,7 +78,7 @@ class Training:
 
                 if history.step == first:
                     started = time.monotonic() - history.seconds  # compiling stays off the clock
-                history.seconds = time.monotonic() - started
+                history.seconds, signal = agreed(time.monotonic() - started, stop.signal)
                 if history.step % train.log_every == 0 or self.finished():
                     self.record()
                 elif history.seconds - self.read_at > SECONDS_BETWEEN_READS:
@@ -79,9 +89,11 @@ class Training:
             if self.finished():
                 self.conclude()
             self.save()
-        if stop.signal:
-            log.info("Saved at step %d. To go on: %s", history.step, self.folder.command("resume"))
-            raise Interrupted(stop.signal)
+        if signal := agreed(0, stop.signal)[1]:
+            log.info(
+                "Saved at step %d. To go on: %s", history.step, resume_command(self.folder, history.ranks)
+            )
+            raise Interrupted(signal)
 
     def done(self, step: float) -> float:
         """The share of the run that is over at `step`, by whichever limit is nearest."""
@@ -136,11 +148,16 @@ class Training:
 
     def write(self, **figures: float) -> None:
         """Add figures of this step to metrics.jsonl."""
-        self.folder.metrics.append({"step": self.history.step, "time": round(time.time(), 3), **figures})
+        if self.writes:
+            self.folder.metrics.append({"step": self.history.step, "time": round(time.time(), 3), **figures})
+
+    def validation_loss(self) -> float:
+        """The ranks share the work."""
+        return mean_loss(self.model, self.splits.validation, self.train, self.ranks)
 
     def measure_start(self) -> None:
         """Record the validation loss that fine-tuning starts from."""
-        loss = mean_loss(self.model, self.splits.validation, self.train)
+        loss = self.validation_loss()
         self.write(val_loss=loss)
         log.info("step 0  validation loss %.4f", loss)
 
@@ -148,7 +165,7 @@ class Training:
         """Measure the validation loss, and save `best/` if it is the lowest yet."""
         history = self.history
         self.read()
-        loss = mean_loss(self.model, self.splits.validation, self.train)
+        loss = self.validation_loss()
         if not math.isfinite(loss):
             raise self.diverged("the validation loss", history.step)
         history.validated_at, history.val_loss = history.step, loss
@@ -161,12 +178,15 @@ class Training:
     def keep_if_best(self, loss: float) -> bool:
         """Save the model as `best/` if `loss` beats the best so far."""
         if better := loss < self.history.best_val_loss:
-            self.model.save(self.folder.best)
+            if self.writes:
+                self.model.save(self.folder.best)
             self.history.best_step, self.history.best_val_loss = self.history.step, loss
         return better
 
     def sample(self) -> None:
         """Record some of the model's work, and show the first of it."""
+        if not self.writes:
+            return
         samples = self.task.samples(self.model, self.splits, self.settings.sample)
         for sample in samples:
             self.folder.samples.append({"step": self.history.step, **sample})
@@ -181,7 +201,7 @@ class Training:
             log.info("Stopped early: no gain in %d validations.", history.stale)
         if len(self.snapshots.kept) > 1:
             self.set_weights(self.snapshots.mean())
-            loss = mean_loss(self.model, self.splits.validation, self.train)
+            loss = self.validation_loss()
             verdict = "  (best)" if self.keep_if_best(loss) else ""
             log.info("mean of the last %d  validation loss %.4f%s", len(self.snapshots.kept), loss, verdict)
             self.set_weights(self.snapshots.kept[-1])
@@ -202,7 +222,7 @@ class Training:
 
     def keep_finite_weights(self) -> None:
         """Save, unless an earlier `last/` exists: that one is further from the trouble."""
-        if not self.folder.is_saved() and self.weights_are_finite():
+        if self.writes and not self.folder.is_saved() and self.weights_are_finite():
             self.model.save(self.folder.last, self.state())
 
     def failed(self, step: int) -> FloatingPointError:
@@ -236,7 +256,8 @@ class Training:
         self.read()
         if not self.weights_are_finite():
             raise self.diverged("a weight", self.history.step)
-        self.model.save(self.folder.last, self.state())
+        if self.writes:
+            self.model.save(self.folder.last, self.state())
 
     def restore(self, state: Arrays) -> None:
         """Go back to where `state` was taken."""
@@ -249,3 +270,7 @@ class Training:
         for name, part in self.parts().items():
             part.load_state_dict(of(name))
         gg.set_rng_state(of("rng"))
+        if (ranks := self.history.ranks) != self.ranks.size:  # the batches would be others
+            raise UserError(
+                f"this run had {ranks} as its number of ranks: {resume_command(self.folder, ranks)}"
+            )

@@ -1,5 +1,6 @@
 """The backend itself: it binds plans, and runs each eager op as a small plan of its own."""
 
+import itertools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from glassgrad.backend import Replay
 from glassgrad.op import Op, Strides, View
 from glassgrad.passes.fuse import Fused, Partial
 from glassgrad.plugins.backends.cpu import host, lowering
-from glassgrad.plugins.backends.cpu.program import Program
+from glassgrad.plugins.backends.cpu.program import Exchange, Program
 from glassgrad.plugins.backends.cpu.team import Team
 from glassgrad.plugins.backends.eager import small_plan
 from glassgrad.plugins.backends.reference import NumpyBackend, aligned_empty
@@ -56,18 +57,27 @@ class CpuBackend(NumpyBackend):
         run = self._runner(plan)
         return lambda inputs: run([x.storage() if isinstance(x, State) else self.stage(x) for x in inputs])
 
+    def _stages(self, plan: Plan, actions: Sequence[Action]) -> list[Program | Exchange]:
+        """One program, unless the ranks must meet on the way."""
+        stages: list[Program | Exchange] = []
+        for meeting, stretch in itertools.groupby(actions, lambda action: action.op.name == "all_reduce"):
+            if meeting:
+                stages += [Exchange(plan, action) for action in stretch]
+                continue
+            launches = [launch for action in stretch for launch in lowering.lower(plan, action, self.threads)]
+            with self._lock:
+                stages.append(Program(plan, launches, self.team))
+        return stages
+
     def _runner(self, plan: Plan) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
-        launches = [
-            launch for action in plan.actions for launch in lowering.lower(plan, action, self.threads)
-        ]
-        with self._lock:
-            program = Program(plan, launches, self.team)
+        stages = self._stages(plan, plan.actions)
 
         def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
             outputs = [aligned_empty(x.shape, x.dtype) for x in plan.outputs]
             with self._lock:
                 bases = [self.arena(plan.arena_bytes), *inputs, *outputs]
-                program.team.run(program.address, bases, program.parallel)
+                for stage in stages:
+                    stage.run(bases)
             return outputs
 
         return run
@@ -77,13 +87,11 @@ class CpuBackend(NumpyBackend):
         arrays += [x.storage() if isinstance(x, State) else self.stage(x) for x in inputs]
         arrays += [aligned_empty(x.shape, x.dtype) for x in plan.outputs]
 
-        def run(program: Program) -> None:
+        def run(stage: Program | Exchange) -> None:
             with self._lock:
-                self.team.run(program.address, arrays, program.parallel)
+                stage.run(arrays)
 
-        launches = [list(lowering.lower(plan, action, self.threads)) for action in plan.actions]
-        with self._lock:
-            return [partial(run, Program(plan, each, self.team)) for each in launches]
+        return [partial(run, *self._stages(plan, [action])) for action in plan.actions]
 
     def kernel_source(self, plan: Plan, action: Action) -> str:
         """The Python that Numba compiles for an action."""

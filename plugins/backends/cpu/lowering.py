@@ -49,7 +49,7 @@ def dense_inputs(op: Op, layouts: list[tuple[Shape, Strides]]) -> list[int]:
         shape, strides = layout
         return any(shape[dim] <= 1 or strides[dim] == 1 for dim in dims)
 
-    if plugin_kernel("cpu", op):
+    if plugin_kernel("cpu", op) or op.name == "all_reduce":
         return [place for place, layout in enumerate(layouts) if not is_contiguous(*layout)]
     if op.name == "matmul":
         return [place for place, layout in enumerate(layouts) if not runs(layout, -1, -2)]

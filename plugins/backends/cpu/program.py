@@ -1,14 +1,17 @@
 """A plan as the tables that the driver walks: kernels, argument words, and what each call fills in."""
 
+import ctypes
 from collections.abc import Sequence
 
 import numpy as np
 
 from glassgrad import Plan, Tensor
+from glassgrad.action import Action
 from glassgrad.plugins.backends.cpu import store
 from glassgrad.plugins.backends.cpu.kernels.arguments import Control
 from glassgrad.plugins.backends.cpu.launch import Argument, ErrorWords, Launch
 from glassgrad.plugins.backends.cpu.team import Team
+from glassgrad.plugins.ranks import world
 
 
 class Program:
@@ -48,13 +51,37 @@ class Program:
             return None, argument.ctypes.data
         if not isinstance(argument, Tensor):
             return None, argument
-        buffer, offset, _ = self.plan.layout(argument)
-        offset *= argument.dtype.itemsize
-        if buffer not in self.plan.places:
-            return None, buffer.array.ctypes.data + offset
-        kind, where = self.plan.places[buffer]
-        if kind == "state":
-            return None, where.storage().ctypes.data + offset
-        if kind == "arena":
-            return 0, where.offset + offset
-        return 1 + where + (len(self.plan.inputs) if kind == "output" else 0), offset
+        return locate(self.plan, argument)
+
+    def run(self, bases: Sequence[np.ndarray]) -> None:
+        """Replay, in one native call."""
+        self.team.run(self.address, bases, self.parallel)
+
+
+class Exchange:
+    """An `all_reduce` between two programs. It is MPI's work, and no kernel's."""
+
+    def __init__(self, plan: Plan, action: Action) -> None:
+        self.places = [locate(plan, x) for x in (*action.inputs, *action.outputs)]
+        self.vector = ctypes.c_float * action.outputs[0].numel()
+
+    def run(self, bases: Sequence[np.ndarray]) -> None:
+        """Sum over the ranks."""
+        source, target = (at if base is None else bases[base].ctypes.data + at for base, at in self.places)
+        if source != target:
+            ctypes.memmove(target, source, ctypes.sizeof(self.vector))
+        world().add_up(np.frombuffer(self.vector.from_address(target), np.float32))
+
+
+def locate(plan: Plan, x: Tensor) -> tuple[int | None, int]:
+    """A base and a tensor's offset from it, or no base and its fixed address."""
+    buffer, offset, _ = plan.layout(x)
+    offset *= x.dtype.itemsize
+    if buffer not in plan.places:
+        return None, buffer.array.ctypes.data + offset
+    kind, where = plan.places[buffer]
+    if kind == "state":
+        return None, where.storage().ctypes.data + offset
+    if kind == "arena":
+        return 0, where.offset + offset
+    return 1 + where + (len(plan.inputs) if kind == "output" else 0), offset
