@@ -3,13 +3,16 @@
     python benchmarks/gpu.py --precision bf16
     python benchmarks/gpu.py --backend metal translation mnist
 
-Each argument is a recipe, `gpt2_1024` (batches of 16 whole contexts) or `decode` (GPT-2, batch 1).
+Each argument is a recipe, `shakespeare_large` (nanoGPT's larger model), `gpt2_1024` (batches of 8 whole
+contexts) or `decode` (GPT-2, batch 1). Needs the backend's extra and `benchmarks`.
 Tokens and weights are random, so it needs no data and no download, and neither Hydra nor MLflow.
 """
 
 import argparse
 import dataclasses
+import gc
 import math
+import sys
 from collections.abc import Callable
 from importlib.resources import files
 from types import SimpleNamespace
@@ -17,6 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
+from tqdm import tqdm
 
 import glassgrad as gg
 from glassgrad import testing
@@ -24,7 +28,26 @@ from glassgrad.experiments.learner import Learner
 from glassgrad.experiments.settings import OptimSettings, checked
 from glassgrad.plugins.models.tokenizers import Characters
 
-WORK = ["translation", "time_machine", "shakespeare_char", "mnist", "gpt2_1024", "decode"]
+WORK = [
+    "translation",
+    "time_machine",
+    "shakespeare_char",
+    "mnist",
+    "shakespeare_large",
+    "gpt2_1024",
+    "decode",
+]
+VARIANTS: dict[str, dict[str, Any]] = {  # the arguments of `workload`
+    "shakespeare_large": {
+        "name": "shakespeare_char", "batch_size": 64,
+        "blocks": 6, "width": 384, "heads": 6, "context": 256, "dropout": 0.2,
+    },
+    "gpt2_1024": {"name": "gpt2", "batch_size": 8, "context": 1024},
+}  # fmt: skip
+MODELS = ["translation", "shakespeare_char", "gpt2", "mnist"]  # a recipe of each
+RECIPES = sorted(
+    file.name.removesuffix(".yaml") for file in (files("glassgrad.conf") / "experiment").iterdir()
+)
 VOCABULARIES = {"translation": 212, "time_machine": 4582, "gpt2": 50257}  # as their data give
 LETTERS, SUBWORDS, SENTENCE = 65, 4000, 8  # for other language models, and for other translators
 TOLERANCES = {"fp32": 1e-3, "tf32": 5e-2, "bf16": 2e-1}  # of a whole model's gradient
@@ -48,15 +71,22 @@ def recipe(name: str) -> dict[str, Any]:
         return yaml.safe_load((files("glassgrad.conf") / f"{path}.yaml").read_text(encoding="utf-8"))
 
     own = read(f"experiment/{name}")
-    chosen = {key.removeprefix("override /"): value for item in own["defaults"] for key, value in item.items()}
-    layers = [read("config"), {"optim": read(f"optim/{chosen['optim']}")}, read(f"model/{chosen['model']}"), own]
+    chosen = {
+        key.removeprefix("override /"): value for item in own["defaults"] for key, value in item.items()
+    }
+    layers = [
+        read("config"),
+        {"optim": read(f"optim/{chosen['optim']}")},
+        read(f"model/{chosen['model']}"),
+        own,
+    ]
     return {
         group: {key: value for layer in layers for key, value in layer.get(group, {}).items()}
         for group in ("model", "optim", "train")
     }
 
 
-def workload(name: str, batch_size: int | None = None, **changes: int) -> Workload:
+def workload(name: str, batch_size: int | None = None, **changes: float) -> Workload:
     """A recipe on the current backend. `changes` replace those of the model's options that it has."""
     keys, rng = recipe(name), np.random.default_rng(0)
     kind, train = gg.registry.models[keys["model"]["name"]], keys["train"]
@@ -93,6 +123,17 @@ def loss_and_gradient(name: str, backend: str | gg.Backend) -> tuple[float, np.n
         return loss, np.concatenate([p.grad.numpy() for p in model.parameters()], axis=None)
 
 
+def check_ops(backend: gg.Backend) -> int:
+    """Compare every op with the reference, eager and compiled, and give their number."""
+    names = list(gg.registry.ops)
+    for name in tqdm(names, "Checking ops", leave=False, disable=None):
+        try:
+            testing.check_op(gg.registry.ops[name], backend)
+        except AssertionError as error:
+            raise SystemExit(f"error: {error}") from None
+    return len(names)
+
+
 def check_model(name: str, backend: gg.Backend, tolerance: float) -> float:
     """Compare a model with the reference, and give the relative error of its gradient."""
     (loss, gradient), (true_loss, truth) = (loss_and_gradient(name, x) for x in (backend, testing.REFERENCE))
@@ -102,21 +143,30 @@ def check_model(name: str, backend: gg.Backend, tolerance: float) -> float:
     return error
 
 
-def training_rivals(name: str, device: str, precision: str, torch_compile: bool) -> dict[str, Run]:
+def training_rivals(
+    name: str, exact: gg.Backend, device: str, precision: str, torch_compile: bool
+) -> dict[str, Run]:
     """`STEPS` whole steps, and then a wait for the device. PyTorch's batch is on the device already."""
     import torch
     from torch_peer import torch_step
 
-    model, optim, clip, batch = workload("gpt2", 16) if name == "gpt2_1024" else workload(name)
+    arguments = VARIANTS.get(name, {"name": name})
+    model, optim, clip, batch = workload(**arguments)
     settings = SimpleNamespace(optim=optim, train=SimpleNamespace(clip=clip))
 
     def pytorch(compiled: bool) -> Run:
-        step = torch_step(model, settings, [batch], compiled, device, bf16=precision == "bf16")
+        # `torch_step` demands that the two models give one loss, more closely than tensor cores round.
+        torch.set_float32_matmul_precision("highest")
+        with gg.use_backend(exact), gg.no_grad():
+            original = workload(**arguments).model
+            step = torch_step(original, settings, [batch], compiled, device, bf16=precision == "bf16")
         return lambda: ([step() for _ in range(STEPS)], getattr(torch, device).synchronize())
 
     rivals = {"PyTorch": pytorch(False)} | ({"torch.compile": pytorch(True)} if torch_compile else {})
     learner = Learner(model, optim, clip)
-    return rivals | {"glassgrad": lambda: [learner.step([batch], optim.lr) for _ in range(STEPS)][-1].grad_norm.item()}
+    return rivals | {
+        "glassgrad": lambda: [learner.step([batch], optim.lr) for _ in range(STEPS)][-1].grad_norm.item()
+    }
 
 
 def decoding_rivals(device: str, precision: str) -> dict[str, Run]:
@@ -144,40 +194,52 @@ def main() -> None:
     parser.add_argument("--no-torch-compile", action="store_true", help="it takes minutes")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
+    if unknown := set(options.work) - set(known := dict.fromkeys(RECIPES + WORK)):
+        parser.error(f"there is no work {unknown.pop()!r}; choose among {', '.join(known)}")
     is_cuda = options.backend == "cuda"
     precision = options.precision or ("tf32" if is_cuda else "fp32")
     if precision != "fp32" and not is_cuda:
         parser.error(f"backend {options.backend} has only fp32")
     try:
+        exact = gg.set_backend(options.backend, **{"precision": "fp32"} if is_cuda else {})
         backend = gg.set_backend(options.backend, **{"precision": precision} if is_cuda else {})
     except gg.UserError as error:
         raise SystemExit(f"error: {error}") from None
 
     if not options.no_check:
-        with gg.use_backend(options.backend, **{"precision": "fp32"} if is_cuda else {}) as exact:
-            for name in gg.registry.ops:
-                testing.check_op(gg.registry.ops[name], exact)
-        print(f"All {len(list(gg.registry.ops))} ops agree with the reference.")
-        for name in ("translation", "shakespeare_char", "gpt2", "mnist"):
-            print(f"{name} agrees, to {check_model(name, backend, TOLERANCES[precision]):.1g} of its gradient.")
+        print(f"All {check_ops(exact)} ops agree with the reference.")
+        for name in MODELS:
+            print(
+                f"{name} agrees, to {check_model(name, backend, TOLERANCES[precision]):.1g} of its gradient."
+            )
 
     import torch
     from timing import figure, table, turn_about
 
     device = {"metal": "mps"}.get(options.backend, options.backend)
-    torch.set_float32_matmul_precision("highest" if precision == "fp32" else "high")
+    if not getattr(torch, device).is_available():
+        raise SystemExit(f"error: PyTorch {torch.__version__} cannot use {device}: install a build that can")
     names = ["PyTorch", "torch.compile", "glassgrad"]
     rows = [["ms a step, or a token", *names, "against the faster"]]
     for name in options.work:
         if name == "decode":
             rivals, count = decoding_rivals(device, precision), TOKENS
         else:
-            rivals, count = training_rivals(name, device, precision, not options.no_torch_compile), STEPS
+            rivals, count = (
+                training_rivals(name, exact, device, precision, not options.no_torch_compile),
+                STEPS,
+            )
+        torch.set_float32_matmul_precision("highest" if precision == "fp32" else "high")
         for run in [*rivals.values()] * 2:  # to compile, and then to capture
             run()
         ms = {rival: 1e3 * seconds / count for rival, seconds in turn_about(rivals, options.rounds).items()}
         gain = min(ms[peer] for peer in ms if peer != "glassgrad") / ms["glassgrad"]
         rows.append([name, *(figure(ms[rival]) if rival in ms else "" for rival in names), f"{gain:.2f}x"])
+        print(*rows[-1], sep="  ", file=sys.stderr)  # a later failure must not lose it
+        del rivals, run
+        torch.compiler.reset()  # with its graphs' memory, and its limit on compiling one function again
+        gc.collect()
+        torch.cuda.empty_cache()
     hardware = getattr(backend, "description", options.backend)
     print(f"\n{hardware}, PyTorch {torch.__version__}\n\n{table(rows)}")
 

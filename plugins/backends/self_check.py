@@ -1,7 +1,8 @@
 """The first time that a GPU backend meets a device, it must give the reference's answers.
 
-The trial is a few steps of a tiny Transformer block, which reach every kind of kernel. There are three,
-with different inputs, because a backend may run the first one way and replay the others.
+The trial is a few steps of a tiny Transformer block, which reach every kind of kernel. There are four,
+with different inputs: the first has a plan of its own, and a backend may run the next directly, record the
+third, and replay the last.
 """
 
 import hashlib
@@ -41,20 +42,21 @@ def trial(backend: str | Backend) -> dict[str, np.ndarray]:
             x, stop = ops.embedding(ids, table), gg.arange(_LENGTH).unsqueeze(0) + 1
             projected = ops.linear(ops.layer_norm(x, gain), weight, bias)
             q, k, v = projected.reshape(_BATCH, _LENGTH, 3 * _HEADS, -1).chunk(3, dim=2)
-            mixed = ops.attention(q, k, v, stop - 40, stop, key, scale=0.2, dropout=0.25)
+            mixed = ops.attention(q, k, v, stop - 40, stop, key, key, scale=0.2, dropout=0.25)
             logits = ops.linear(x + ops.gelu(mixed.reshape(x.shape)), table)
             loss = nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
             loss.backward()
             with gg.no_grad():
                 cache.write(stop - 1, nn.KeysAndValues(k, v))
                 decoded = ops.attention(q[:, :1], *cache, 0, _LENGTH, scale=0.2)
-            return {"loss": loss.detach(), "logits": logits.detach(), "decoded": decoded}
+                batched = x @ x.mT
+            return {"loss": loss.detach(), "logits": logits.detach(), "decoded": decoded, "batched": batched}
 
         steps = [
-            step(*rng.integers(_VOCABULARY, size=(2, _BATCH, _LENGTH)), np.array(key)) for key in range(3)
+            step(*rng.integers(_VOCABULARY, size=(2, _BATCH, _LENGTH)), np.array(key)) for key in range(4)
         ]
         results = {
-            f"{name} of step {number}": x
+            f"output {name!r} of step {number}": x
             for number, outputs in enumerate(steps, 1)
             for name, x in outputs.items()
         }
@@ -69,8 +71,8 @@ def compare(backend: Backend, device: str, tolerance: float) -> None:
         error = np.linalg.norm(found[name] - expected) / np.linalg.norm(expected)
         if not error <= tolerance:
             raise UserError(
-                f"backend {backend.name} fails its self-check on {device}: the {name} is off by "
-                f"{error:.2g} of its size, where {tolerance:g} is allowed. Choose backend cpu, and report this"
+                f"backend {backend.name} fails its self-check on {device}: the {name} is off by {error:.2g} "
+                f"of its size, where {tolerance:g} is allowed. Choose backend cpu, and report this"
             )
 
 

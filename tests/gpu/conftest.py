@@ -1,15 +1,20 @@
 """The backends under test. Those named for real hardware skip where there is none."""
 
+import functools
 import importlib.util
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-
-import glassgrad as gg
 from conftest import missing
 from gpu import simulator
+
+import glassgrad as gg
+from glassgrad.plugins import ranks
+from glassgrad.plugins.backends import self_check
+from glassgrad.plugins.backends.cuda import CudaBackend
+from glassgrad.plugins.backends.cuda.link import Link
 
 
 @pytest.fixture(scope="session")
@@ -18,6 +23,32 @@ def simulated():
     if not simulator.COMPILER:
         missing("needs g++ to run CUDA kernels on the host")
     return lambda precision="fp32": simulator.backend(precision)
+
+
+@pytest.fixture
+def collecting(monkeypatch):
+    """Gives the cuda backend of a precision, on one device that only gathers kernels."""
+    link = Link(simulator.Collector())
+
+    class Collecting(CudaBackend):
+        def connect(self, device):
+            return link
+
+    Collecting.name = "collecting"  # apart from cuda's random numbers, and not registered
+
+    def make(precision):
+        with monkeypatch.context() as patch:
+            patch.setattr(self_check, "once", lambda *arguments: None)
+            return Collecting(precision)
+
+    return make
+
+
+@pytest.fixture
+def two_ranks(monkeypatch):
+    """A second rank, all of whose numbers are 10."""
+    monkeypatch.setattr(ranks.world(), "size", 2)
+    monkeypatch.setattr(ranks.world(), "add_up", lambda values: values.__iadd__(10))
 
 
 @pytest.fixture(scope="session")
@@ -39,13 +70,22 @@ def mx():
 
 
 def on_hardware(name, **options):
-    try:
-        with gg.use_backend(name, **options) as backend:
-            return backend
-    except gg.UserError as error:
-        if "self-check" in str(error):
-            raise
-        return pytest.skip(f"needs a device: {error}")
+    with gg.use_backend(name, **options) as backend:
+        return backend
+
+
+@functools.cache
+def devices():
+    """The backends that have their hardware here. One that fails its self-check has it."""
+    found = set()
+    for name in ("cuda", "metal"):
+        try:
+            on_hardware(name)
+        except gg.UserError as error:
+            if "self-check" not in str(error):
+                continue
+        found.add(name)
+    return found
 
 
 def make(request, precision="fp32"):
@@ -54,6 +94,8 @@ def make(request, precision="fp32"):
     if request.param == "mlx_on_cpu":
         request.getfixturevalue("mx")
         return on_hardware("metal", device="cpu")
+    if request.param not in devices():
+        pytest.skip(f"needs {'an NVIDIA' if request.param == 'cuda' else 'an Apple'} GPU, and its extra")
     return on_hardware(request.param, **{"precision": precision} if request.param == "cuda" else {})
 
 

@@ -14,10 +14,12 @@ import tempfile
 import weakref
 from collections import Counter, deque
 from pathlib import Path
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 
+from glassgrad.plugins import ranks
 from glassgrad.plugins.backends.cuda import CudaBackend
 from glassgrad.plugins.backends.cuda.link import Link
 from glassgrad.plugins.backends.cuda.sources import THREADS, prelude
@@ -108,6 +110,7 @@ def stored(address, matrix, batch, dtype):
     assert matrix.leading >= max(matrix.rows, 1) and address % matrix.alignment == 0
     shape, steps = (batch, matrix.rows, matrix.columns), (matrix.batch_stride, 1, matrix.leading)
     size = np.dtype(dtype).itemsize
+    assert matrix.batch_stride * size % matrix.alignment == 0
     extent = 1 + sum((count - 1) * step for count, step in zip(shape, steps))
     memory = (ctypes.c_char * (extent * size)).from_address(address)
     return np.ndarray(shape, dtype, memory, strides=[step * size for step in steps])
@@ -122,6 +125,7 @@ def multiply(gemm, a, b, d, bias):
         return values.mT if matrix.transposed else values
 
     assert not gemm.d.transposed and bool(bias) == bool(gemm.bias_alignment) and not (bias and gemm.batch > 1)
+    assert bias % 16 == 0
     with np.errstate(all="ignore"):
         product = operand(a, gemm.a) @ operand(b, gemm.b)
         assert product.shape == (gemm.batch, gemm.d.rows, gemm.d.columns) and product.size
@@ -131,7 +135,7 @@ def multiply(gemm, a, b, d, bias):
 
 
 class Simulator:
-    description = "a simulator"
+    number, description = 0, "a simulator"
 
     def __init__(self):
         self.capacity = 2**32  # bytes
@@ -172,6 +176,9 @@ class Simulator:
         self.queue.append(check)  # which keeps the bytes until earlier work is done with them
         self.queued += 1
 
+    def trim(self):
+        self.run_until(self.queued)
+
     def pinned(self, size):
         return np.full(size, 0xFF, np.uint8)
 
@@ -198,6 +205,11 @@ class Simulator:
         self.products.append(gemm)
         self.enqueue("multiply", functools.partial(multiply, gemm, *addresses))
 
+    def all_reduce(self, address, count):
+        assert self.capturing is None, "the other ranks may not be capturing"
+        vector = np.ctypeslib.as_array((ctypes.c_float * count).from_address(address))
+        self.enqueue("all_reduce", functools.partial(ranks.world().add_up, vector))
+
     def capture(self, work):
         self.capturing = graph = []
         try:
@@ -210,6 +222,28 @@ class Simulator:
         return functools.partial(self.run_until, self.queued)
 
 
+class Collector:
+    """A device that does nothing but keep the sources that it is given."""
+
+    description = "nothing"
+
+    def __init__(self):
+        self.sources = {}
+
+    def load(self, sources):
+        self.sources |= dict.fromkeys(sources)
+        return sources
+
+    def allocate(self, size):
+        return SimpleNamespace(ptr=256)
+
+    def pinned(self, size):
+        return np.ones(size, np.uint8)  # so every check holds
+
+    def __getattr__(self, name):
+        return lambda *arguments: lambda: None
+
+
 @functools.cache
 def link():
     return Link(Simulator())
@@ -218,7 +252,7 @@ def link():
 class SimulatedCuda(CudaBackend):
     name = "simulated_cuda"
 
-    def connect(self):
+    def connect(self, device):
         return link()
 
 

@@ -29,13 +29,19 @@ def writer(model):
 
 def classifier():
     model = tiny.scramble(MLP(MLP.Config(hidden=(16,), dropout=0.1)), scale=0.05)
-    return model, model.batch(IMAGES, np.arange(12) % 10), lambda model: [x.label for x in model.classify(IMAGES)]
+    return (
+        model,
+        model.batch(IMAGES, np.arange(12) % 10),
+        lambda model: [x.label for x in model.classify(IMAGES)],
+    )
 
 
 MODELS = {
     "transformer": translator,
     "lm": lambda: writer(tiny.language_model(blocks=1, positions="rotary", norm="rms", window=5)),
-    "gpt2": lambda: writer(tiny.scramble(GPT2.for_tokenizer(tiny.LETTERS, blocks=1, context=16, **tiny.SHAPE))),
+    "gpt2": lambda: writer(
+        tiny.scramble(GPT2.for_tokenizer(tiny.LETTERS, blocks=1, context=16, **tiny.SHAPE))
+    ),
     "mlp": classifier,
 }
 
@@ -54,7 +60,9 @@ def train(model, batch, steps=4):
 
 
 def test_every_model_is_here():
-    assert MODELS.keys() == {x.name for x in gg.registry.models.entries() if x.module.startswith("glassgrad.")}
+    assert MODELS.keys() == {
+        x.name for x in gg.registry.models.entries() if x.module.startswith("glassgrad.")
+    }
 
 
 @pytest.mark.filterwarnings("ignore::glassgrad.plugins.models.decoding.CutShortWarning")
@@ -80,7 +88,8 @@ def test_lower_precisions_stay_close_and_keep_float32_weights(precision, cuda):
     def run(backend):
         with gg.use_backend(backend):
             model = tiny.language_model(blocks=1, width=32, hidden=64, bias=True)
-            return train(model, model.batch(tiny.random_ids([17] * 3))), model.state_dict()
+            # Adam turns the rounding of a gradient near zero into a whole step, so later steps drift apart.
+            return train(model, model.batch(tiny.random_ids([17] * 3)), steps=1), model.state_dict()
 
     (found, weights), (expected, _) = run(cuda(precision)), run("numpy")
     assert 1e-6 < np.abs(found / expected - 1).max() < {"tf32": 3e-3, "bf16": 3e-2}[precision]
@@ -88,6 +97,24 @@ def test_lower_precisions_stay_close_and_keep_float32_weights(precision, cuda):
     assert any((x.view(np.uint32) & 0xFFFF).any() for x in weights.values())
 
 
+@pytest.mark.filterwarnings("ignore::glassgrad.plugins.models.decoding.CutShortWarning")
+@pytest.mark.parametrize("name", ["transformer", "gpt2"])
+def test_each_further_token_is_one_graph_and_one_wait(name, device):
+    model = MODELS[name]()[0]
+
+    def calls(tokens):
+        device.calls.clear()
+        if name == "transformer":
+            model.translate("abc", beam=2, max_tokens=tokens)
+        else:
+            model.generate("abc", tokens=tokens, temperature=0, stop_at_end=False)
+        return device.calls.copy()
+
+    _, fewer, more = map(calls, [8, 6, 8])
+    assert [more[kind] - fewer[kind] for kind in ("graph", "wait", "launch", "multiply")] == [2, 2, 0, 0]
+
+
+@pytest.mark.slow
 def test_mlx_compiles_a_training_step(mx):
     with gg.use_backend("numpy"):
         expected = train(*classifier()[:2])
@@ -112,7 +139,14 @@ def test_the_command_trains_and_reports_divergence(gpu, tmp_path, monkeypatch, c
     choice = ["backend=cuda", f"backend.name={gpu.name}", "backend.precision=fp32"]
     if gpu.name == "metal":
         choice = ["backend=metal", f"backend.device={gpu.device}"]
-    short = ["model=mlp", "model.hidden=[16]", "train.steps=6", "train.batch_size=32", "tracking=none", *choice]
+    short = [
+        "model=mlp",
+        "model.hidden=[16]",
+        "train.steps=6",
+        "train.batch_size=32",
+        "tracking=none",
+        *choice,
+    ]
     main([*short, "run_dir=run"])
     assert json.loads((tmp_path / "run/result.json").read_bytes())["steps"] == 6
     with pytest.raises(SystemExit):

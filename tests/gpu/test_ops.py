@@ -9,7 +9,7 @@ from glassgrad import ops, testing
 from glassgrad.passes import fuse
 
 BUILT_IN = sorted(x.name for x in gg.registry.ops.entries() if x.module.startswith("glassgrad."))
-KEY = np.array(2**40 + 7)
+KEY, FIRST_ROW = np.array(2**40 + 7), np.array(5)
 
 
 def normal(*shape):
@@ -53,7 +53,9 @@ def test_random_programs(seed, gpu, monkeypatch):
     compare(seed, gpu, [()], np.float32, 2e-4)
 
 
-@pytest.mark.parametrize("rows, columns", [(1, 1), (700, 3), (301, 64), (260, 2052), (9, 50257), (3, 0), (0, 4)])
+@pytest.mark.parametrize(
+    "rows, columns", [(1, 1), (700, 3), (301, 64), (260, 2052), (9, 50257), (3, 0), (0, 4)]
+)
 def test_folds_of_every_kind_in_one_loop(rows, columns, gpu):
     def folds(x):
         centred = x - x.sum(-1, keepdim=True) / max(columns, 1)
@@ -88,7 +90,12 @@ def test_infinities_nan_and_awkward_integers(gpu):
     check(of_floats, floats[:, None], floats, gradients=False)
     integers = np.array([-(2**40), -7, -1, 0, 3, 31, 32, 64, 2**40])
     check(lambda a, b: (a // b, a % b, a >> b), integers[:, None], integers)
-    check(lambda a, b: (a // b, a % b), np.array([-7.5, -3, 0.25, 9])[:, None], np.array([-2, 0.5, 3]), gradients=False)
+    check(
+        lambda a, b: (a // b, a % b),
+        np.array([-7.5, -3, 0.25, 9])[:, None],
+        np.array([-2, 0.5, 3]),
+        gradients=False,
+    )
 
 
 def test_products_of_every_layout(gpu):
@@ -123,7 +130,7 @@ def test_attention(precision, tolerance, cuda):
 
     def attend(q, k, v):
         def over(q, start, stop):
-            return ops.attention(q, k, v, start, stop, KEY, scale=0.2, dropout=0.1)
+            return ops.attention(q, k, v, start, stop, KEY, FIRST_ROW, scale=0.2, dropout=0.1)
 
         return over(q, start, stop), over(q, *scattered), over(q[:, :3], 2, np.array([[70], [0]]))
 

@@ -5,11 +5,11 @@ import sys
 
 import numpy as np
 import pytest
+from gpu import simulator
 
 import glassgrad as gg
 from glassgrad.plugins.backends import self_check
 from glassgrad.plugins.backends.cuda import loops
-from gpu import simulator
 
 
 def refusal(backend, folder, before=""):
@@ -23,7 +23,9 @@ def refusal(backend, folder, before=""):
 
 @pytest.mark.parametrize("backend, library", [("cuda", "cupy"), ("metal", "mlx")])
 def test_without_the_library(backend, library, tmp_path):
-    assert f"pip install 'glassgrad[{backend}]'" in refusal(backend, tmp_path, f"sys.modules['{library}'] = None")
+    assert f"pip install 'glassgrad[{backend}]'" in refusal(
+        backend, tmp_path, f"sys.modules['{library}'] = None"
+    )
 
 
 def test_without_an_nvidia_gpu(nvrtc, tmp_path, monkeypatch):
@@ -32,13 +34,23 @@ def test_without_an_nvidia_gpu(nvrtc, tmp_path, monkeypatch):
 
 
 def test_without_an_apple_gpu(mx, tmp_path):
-    assert "found no Apple GPU" in refusal("metal", tmp_path, "import mlx.core as m; m.metal.is_available = bool")
+    assert "found no Apple GPU" in refusal(
+        "metal", tmp_path, "import mlx.core as m; m.metal.is_available = bool"
+    )
 
 
-@pytest.mark.parametrize("backend, option", [("cuda", {"precision": "fp16"}), ("metal", {"device": "npu"})])
+@pytest.mark.parametrize(
+    "backend, option",
+    [("cuda", {"precision": "fp16"}), ("cuda", {"device": "cpu"}), ("metal", {"device": "npu"})],
+)
 def test_a_bad_option(backend, option):
     with pytest.raises(gg.UserError, match="must be"):
         gg.set_backend(backend, **option)
+
+
+def test_metal_with_several_ranks(two_ranks):
+    with pytest.raises(gg.UserError, match="runs in one process"):
+        gg.registry.backends["metal"]()
 
 
 def test_the_self_check_refuses_wrong_numbers_and_remembers_only_a_pass(simulated, tmp_path, monkeypatch):
@@ -60,12 +72,13 @@ def test_the_self_check_refuses_wrong_numbers_and_remembers_only_a_pass(simulate
 
 def test_the_self_check_notices_a_graph_that_does_not_replay(device, monkeypatch):
     monkeypatch.setattr(device, "capture", lambda work: lambda: None)
-    with pytest.raises(gg.UserError, match="of step 2 is off"):
+    with pytest.raises(gg.UserError, match="of step 3 is off"):
         self_check.compare(gg.get_backend(), "a simulator", 1e-4)
 
 
 def test_the_simulator_notices_a_barrier_that_is_not_reached(device):
-    source = "struct Arguments { int64 n; }; KERNEL kernel(Arguments a) { if (threadIdx.x < a.n) __syncthreads(); }"
+    source = "struct Arguments { int64 n; };"
+    source += "KERNEL kernel(Arguments a) { if (threadIdx.x < a.n) __syncthreads(); }"
     device.launch(*device.load([source]), (1, 1), (64, 1), np.array([32]))
     with pytest.raises(AssertionError, match="wait for ever"):
         device.event()()

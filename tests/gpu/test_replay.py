@@ -56,7 +56,9 @@ def test_graphs_follow_the_arena_when_it_moves(simulated):
     with gg.use_backend(backend):
         before = [small(ones(4, 4)) for _ in range(3)]
         backend.link.arena(backend.link._arena_bytes + 1, "")
-        assert [x.item() for x in [*before, *(small(ones(4, 4) * 2) for _ in range(3))]] == [64] * 3 + [256] * 3
+        assert [x.item() for x in [*before, *(small(ones(4, 4) * 2) for _ in range(3))]] == [64] * 3 + [
+            256
+        ] * 3
 
 
 def test_a_batch_may_change_as_soon_as_the_call_returns(gpu):
@@ -117,7 +119,9 @@ def test_an_index_out_of_range(verb, bad, gpu):
 def test_running_out_of_memory_gives_the_planned_size(device, monkeypatch):
     monkeypatch.setattr(device, "capacity", 50e6)
     outer = gg.compile(lambda x: (x @ x.T).sum())
-    with pytest.raises(gg.UserError, match=r"no room for a plan with an arena of 400\.\d MB.*reduce the batch"):
+    with pytest.raises(
+        gg.UserError, match=r"no room for a plan with an arena of 400\.\d MB.*reduce the batch"
+    ):
         outer(ones(10_000, 2))
     assert outer(ones(3, 2)).item() == 18
 
@@ -127,6 +131,29 @@ def test_a_bias_is_added_by_the_product(device):
     found = gg.compile(gg.ops.linear)(x, weight, bias)
     testing.assert_close(found.numpy(), x @ weight.T + bias)
     assert device.products[-1].bias_alignment and (device.calls["multiply"], device.calls["launch"]) == (1, 0)
+
+
+def test_a_bias_off_a_16_byte_boundary_is_added_by_a_loop(device):
+    found = gg.compile(lambda x, biases: x @ x + biases[1:5])(ones(4, 4), np.arange(6, dtype=np.float32))
+    assert found.tolist() == [[5, 6, 7, 8]] * 4 and not device.products[-1].bias_alignment
+
+
+def test_ranks_add_up_between_two_graphs(device, two_ranks):
+    total = gg.State(ones(3))
+    step = gg.compile(lambda x: total.assign(total + gg.ops.all_reduce(x * 2) / 2))
+    for _ in range(3):
+        device.calls.clear()
+        step(np.arange(3, dtype=np.float32))
+    assert +device.calls == {"copy": 1, "graph": 2, "all_reduce": 1, "allocate": 1}
+    assert total.tolist() == [16, 19, 22]
+    kept = gg.tensor(ones(6))
+    assert gg.ops.all_reduce(kept[::2]).tolist() == [11] * 3 and kept.tolist() == [1] * 6
+
+
+def test_one_state_takes_a_changed_copy_of_another(gpu):
+    old, new = gg.State(ones(3, 2)), gg.State(ones(3, 2) * 0)
+    gg.compile(lambda rows: new.assign(gg.ops.put_rows(old, rows, gg.zeros(1, 2))))(np.array([1]))
+    assert (old.numpy().min(), new.numpy()[:, 0].tolist()) == (1, [1, 0, 1])
 
 
 def test_bf16_activations_that_only_feed_products_are_never_stored_wide(simulated):

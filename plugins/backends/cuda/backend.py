@@ -1,7 +1,7 @@
 """The backend itself: it binds plans, and runs each eager op as a small plan of its own."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from glassgrad.plugins.backends.cuda import lowering, products
 from glassgrad.plugins.backends.cuda.arrays import WIDEST_ACCESS, DeviceArray
 from glassgrad.plugins.backends.cuda.link import Link
 from glassgrad.plugins.backends.cuda.program import Call, Input, Program
-from glassgrad.plugins.backends.cuda.steps import Launch
+from glassgrad.plugins.backends.cuda.steps import Launch, Product, Step
 from glassgrad.plugins.backends.eager import Form, small_plan
 from glassgrad.plugins.ops.logic import Cast
 from glassgrad.tensors import Shape
@@ -23,9 +23,10 @@ from glassgrad.trace import Failure
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "bf16": 5e-2}  # against the reference, for each precision
 _NEEDED_PASSES = ("expand", "layout", "fuse", "memory")
 
+_links: list[Link] = []  # at most one: tensors do not say which GPU they are on
 
-@cache
-def _link_to_gpu() -> Link:
+
+def _link_to_gpu(number: int | None) -> Link:
     try:
         from glassgrad.plugins.backends.cuda.gpu import Gpu
     except ImportError as error:
@@ -33,29 +34,44 @@ def _link_to_gpu() -> Link:
             f"backend cuda needs CuPy, but {error.name or 'it'} does not import: "
             "pip install 'glassgrad[cuda]', or choose backend cpu"
         ) from None
-    return Link(Gpu())
+    if not _links:
+        _links.append(Link(Gpu(number)))
+    if number not in (None, in_use := _links[0].device.number):
+        raise UserError(f"this process computes on GPU {in_use} already, and cannot use GPU {number} too")
+    return _links[0]
+
+
+def _listing(step: Step) -> str:
+    if isinstance(step, Launch):
+        return step.source
+    return f"// cuBLASLt: {step.gemm}" if isinstance(step, Product) else "// NCCL: a sum over the ranks"
 
 
 class CudaBackend(Backend):
-    """Computes on an NVIDIA GPU. Tensors are float32 at every `precision`; it sets how products round."""
+    """Computes on an NVIDIA GPU. Tensors are float32 at every `precision`; it sets how products round.
+
+    `device` counts among the visible GPUs. By default it is the first, or with several ranks one for each.
+    """
 
     name = "cuda"
     own_passes = {"epilogue": products.add_biases_in_products, "narrow": products.narrow_operands}
     most_parts = 512  # blocks, enough to keep every multiprocessor of a large GPU busy
 
-    def __init__(self, precision: str = "tf32") -> None:
+    def __init__(self, precision: str = "tf32", device: int | None = None) -> None:
         if precision not in TOLERANCES:
             raise UserError(f"precision must be one of {', '.join(TOLERANCES)}, not {precision!r}")
-        self.precision, self.link = precision, self.connect()
+        if device is not None and (type(device) is not int or device < 0):
+            raise UserError(f"the device of backend cuda must be a GPU's number, such as 0, not {device!r}")
+        self.precision, self.link = precision, self.connect(device)
         narrow = ("narrow",) if precision == "bf16" else ()
         self.passes = ("expand", "dead", "layout", "epilogue", *narrow, "fuse", "dead", "memory")
         self._small_program = lru_cache(maxsize=4096)(self._make_small_program)
         self.description = f"{self.link.device.description}, {precision}"
         self_check.once(self, self.description, TOLERANCES[precision])
 
-    def connect(self) -> Link:
+    def connect(self, device: int | None) -> Link:
         """The device. Backends of every precision share it, and so can share tensors."""
-        return _link_to_gpu()
+        return _link_to_gpu(device)
 
     def upload(self, values: np.ndarray) -> DeviceArray:
         array = DeviceArray.dense(self.link.allocate(values.nbytes), values.shape, values.dtype)
@@ -95,9 +111,8 @@ class CudaBackend(Backend):
         return lambda inputs: program.replay(self._all_dense(inputs))
 
     def kernel_source(self, plan: Plan, action: Action) -> str:
-        """The CUDA C of an action's kernels, and a comment for each call of the library."""
-        steps = lowering.lower(plan, action, self.precision)
-        return "\n".join(step.source if isinstance(step, Launch) else f"// cuBLASLt: {step.gemm}" for step in steps)
+        """The CUDA C of an action's kernels, and a comment for each call of a library."""
+        return "\n".join(map(_listing, lowering.lower(plan, action, self.precision)))
 
     def action_runners(self, plan: Plan, inputs: Sequence[Input]) -> list[Call]:
         """For each action, a function that runs it and waits for the device."""

@@ -37,10 +37,14 @@ class Gemm(NamedTuple):
 class Device(Protocol):
     """One queue of work, done in order. Only waiting for an event makes the host stop."""
 
+    number: int  # among the visible GPUs
     description: str
 
     def allocate(self, size: int) -> Memory:
         """Raises `MemoryError` if there is no room."""
+
+    def trim(self) -> None:
+        """Give dropped memory back to the driver, so that it is not cut up for small arrays."""
 
     def pinned(self, size: int) -> np.ndarray:
         """Bytes on the host that copies and kernels can reach at the same address."""
@@ -56,6 +60,9 @@ class Device(Protocol):
 
     def multiply(self, gemm: Gemm, a: int, b: int, d: int, bias: int) -> None:
         """Queue a product of the matrices at these addresses."""
+
+    def all_reduce(self, address: int, count: int) -> None:
+        """Queue the replacement of some floats by their sum over the ranks. Never during a capture."""
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         """Record what `work` would queue, and give a function that queues all of it as one graph."""

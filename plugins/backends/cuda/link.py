@@ -60,6 +60,7 @@ class Link:
         """The address of the one allocation for transients, which all plans share. It moves if it grows."""
         if self._arena is None or size > self._arena_bytes:
             self._arena = None  # so that its room can go to the new one
+            self.device.trim()
             self._arena, self._arena_bytes = self.allocate(size, planned), size
         return self._arena.ptr
 

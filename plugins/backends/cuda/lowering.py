@@ -16,10 +16,11 @@ from glassgrad.plugins.backends.cuda.arrays import WIDEST_ACCESS
 from glassgrad.plugins.backends.cuda.loops import MOST_BLOCKS, PACK, WARP, launch_loop
 from glassgrad.plugins.backends.cuda.products import as_matrix, library_calls
 from glassgrad.plugins.backends.cuda.sources import THREADS, written_kernel
-from glassgrad.plugins.backends.cuda.steps import Argument, ErrorWords, Launch, Scratch, Step, blocks
+from glassgrad.plugins.backends.cuda.steps import Argument, ErrorWords, Launch, RankSum, Scratch, Step, blocks
 from glassgrad.plugins.backends.kernels import plugin_kernel
 from glassgrad.plugins.ops import random
-from glassgrad.plugins.ops.attention import Attention
+from glassgrad.plugins.ops.attention import STREAM_SPACING, Attention
+from glassgrad.plugins.ranks import world
 from glassgrad.tensors import Shape
 
 Steps = Iterator[Step]
@@ -33,7 +34,9 @@ def lower(plan: Plan, action: Action, precision: str) -> list[Step]:
     """The steps that do an action."""
     plugin = plugin_kernel("cuda", action.op)
     if not (steps := plugin.launches if plugin else KERNELS.get(action.op.name)):
-        raise UserError(f"backend cuda has no kernel for the primitive {action.op.name}; write it in other ops")
+        raise UserError(
+            f"backend cuda has no kernel for the primitive {action.op.name}; write it in other ops"
+        )
     return list(steps(plan, action, precision)) if any(x.numel() for x in action.outputs) else []
 
 
@@ -73,6 +76,12 @@ def _matmul(plan: Plan, action: Action, precision: str) -> Steps:
         yield launch_loop(plan, zero_fill(action))
 
 
+def _all_reduce(plan: Plan, action: Action, precision: str) -> Steps:
+    yield from (launch_loop(plan, loop) for loop in table_copy(plan, action))
+    if world().size > 1:
+        yield RankSum(action.outputs[0])
+
+
 def _rows(plan: Plan, action: Action, precision: str) -> Steps:
     (table, positions, *given), (values,), name = action.inputs, action.outputs, action.op.name
     if given:
@@ -108,15 +117,15 @@ def _rows(plan: Plan, action: Action, precision: str) -> Steps:
 def _attention(plan: Plan, action: Action, precision: str) -> Steps:
     op: Any = action.op
     if backward := isinstance(op, Gradient):
-        op, (grad, out, log_total, q, k, v, start, stop, *key) = op.op, action.inputs
+        op, (grad, out, log_total, q, k, v, start, stop, *draw) = op.op, action.inputs
         tensors = [q, k, v, out, grad, *action.outputs]
     else:
-        (q, k, v, start, stop, *key), (out, log_total) = action.inputs, action.outputs
+        (q, k, v, start, stop, *draw), (out, log_total) = action.inputs, action.outputs
         tensors = [q, k, v, out]
     (batch, queries, heads, width), (_, keys, _, value_width) = q.shape, v.shape
     scales = np.array([op.scale, 1 / (1 - op.dropout)], np.float32).view(np.uint32).tolist()
     args: list[Argument] = [batch, heads, queries, keys, *scales, random.drop_below(op.dropout)]
-    args.append(key[0] if key else 0)
+    args += [word for x in draw for word in (x, x.dtype.itemsize)] if op.dropout else [0] * 4
     for x in (start, stop):
         args += [x, x.dtype.itemsize, *stretched(x.shape, plan.layout(x).strides, (batch, queries))]
     args += [log_total, Scratch(4 * log_total.numel() * backward)]
@@ -129,6 +138,7 @@ def _attention(plan: Plan, action: Action, precision: str) -> Steps:
     constants = {
         "PRECISION": precision, "WIDTH": width, "VALUE_WIDTH": value_width, "TILE": TILE,
         "ALIGNED": math.gcd(PACK, *starts) == PACK, "DROPOUT": op.dropout > 0, "RANDOM_BITS": random.BITS,
+        "STREAM_SPACING": STREAM_SPACING,
     }  # fmt: skip
 
     def launch(function: str, positions: int, jobs_a_block: int, warps: int = ATTENTION_WARPS) -> Launch:
@@ -151,6 +161,7 @@ KERNELS: dict[str, Callable[[Plan, Action, str], Steps]] = {
     "take_rows": _rows,
     "add_rows": _rows,
     "put_rows": _rows,
+    "all_reduce": _all_reduce,
     "matmul": _matmul,
     "biased_matmul": _matmul,
     "attention": _attention,

@@ -23,6 +23,7 @@ from glassgrad.tensors import Shape
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 LEAST_NARROWED = 32  # a side; a thinner product costs less than converting its other operand would
 MOST_BATCH = 65535  # in one call
+BIAS_STEP = 4  # floats: some of the library's kernels fault on a bias that starts off a 16-byte boundary
 
 
 class BiasedMatmul(Op, register=False):
@@ -46,6 +47,7 @@ def add_biases_in_products(plan: Plan) -> None:
                 and readers[x] == 1
                 and bias.shape == x.shape[-1:]
                 and plan.layout(bias).strides == (1,)
+                and plan.layout(bias).offset % BIAS_STEP == 0
             ):
                 a, b = products[x].inputs
                 if (

@@ -9,9 +9,10 @@ import numpy as np
 
 from glassgrad import Plan, State, Tensor
 from glassgrad.plugins.backends.cuda.arrays import DeviceArray
+from glassgrad.plugins.backends.cuda.device import Matrix
 from glassgrad.plugins.backends.cuda.link import DeviceFull, Link, out_of_memory
 from glassgrad.plugins.backends.cuda.lowering import lower
-from glassgrad.plugins.backends.cuda.steps import Argument, ErrorWords, Launch, Product, Scratch
+from glassgrad.plugins.backends.cuda.steps import Argument, ErrorWords, Launch, RankSum, Scratch, Step
 
 ALIGNMENT = 256  # bytes: the most that any kernel of the library asks for
 MOST_GRAPHS = 8  # of one plan, each for other addresses of the state that is passed to it
@@ -20,8 +21,8 @@ Input = DeviceArray | np.ndarray | State
 Call = Callable[[], None]
 
 
-def _queue(actions: list[list[Call]]) -> None:
-    for call in itertools.chain.from_iterable(actions):
+def _queue(calls: Sequence[Call]) -> None:
+    for call in calls:
         call()
 
 
@@ -34,6 +35,11 @@ def _size(x: Tensor) -> int:
     return x.numel() * x.dtype.itemsize
 
 
+def _placed(matrix: Matrix, address: int, x: Tensor) -> Matrix:
+    """With the alignment that every matrix of the batch has."""
+    return matrix._replace(alignment=math.gcd(address, matrix.batch_stride * x.dtype.itemsize, ALIGNMENT))
+
+
 class Program:
     """A graph holds addresses, so a replay copies inputs to, and outputs from, fixed places in the arena.
 
@@ -42,8 +48,12 @@ class Program:
 
     def __init__(self, plan: Plan, link: Link, precision: str) -> None:
         self.plan, self.link = plan, link
-        self._steps = [lower(plan, action, precision) for action in plan.actions]
-        launches = [step for steps in self._steps for step in steps if isinstance(step, Launch)]
+        lowered = [lower(plan, action, precision) for action in plan.actions]
+        self._steps, self._step_counts = (
+            [step for steps in lowered for step in steps],
+            list(map(len, lowered)),
+        )
+        launches = [step for step in self._steps if isinstance(step, Launch)]
         sources = list(dict.fromkeys(launch.source for launch in launches))
         with link.lock:
             self._kernels = dict(zip(sources, link.device.load(sources)))
@@ -58,7 +68,7 @@ class Program:
             f"a plan with an arena of {self.arena_bytes / 1e6:,.1f} MB "
             f"and {plan.state_bytes / 1e6:,.1f} MB of weights and other state"
         )
-        self._graphs: dict[tuple[int, ...], Call | None] = {}
+        self._graphs: dict[tuple[int, ...], list[Call] | None] = {}
 
     def run(self, inputs: Sequence[int]) -> list[DeviceArray]:
         """Queue the steps one by one, reading inputs at these addresses. For an eager op."""
@@ -74,15 +84,15 @@ class Program:
             device, arena = self.link.device, self.link.arena(self.arena_bytes, self._planned)
             addresses = self._deliver(inputs, arena + self._input_start)
             key, results = (arena, *addresses), arena + self._output_start
-            if not (queue := self._graphs.get(key)):
-                queue = partial(_queue, self._bound(arena, addresses, [results + at for at in self._outputs]))
+            if (calls := self._graphs.get(key)) is None:
+                calls = self._bound(arena, addresses, [results + at for at in self._outputs])
                 if key in self._graphs:  # the first run has let the library load what it needs
-                    queue = self._graphs[key] = device.capture(queue)
+                    calls = self._graphs[key] = self._captured(calls)
                 self._graphs.setdefault(key)
                 if len(self._graphs) > MOST_GRAPHS:
                     del self._graphs[next(iter(self._graphs))]
             outputs = self._new_outputs()
-            queue()
+            _queue(calls)
             if self._outputs[-1]:
                 device.copy(outputs[0].address, results, self._outputs[-1])
         return outputs
@@ -92,14 +102,27 @@ class Program:
 
         def run(calls: list[Call]) -> None:
             with self.link.lock:
-                _queue([calls])
+                _queue(calls)
                 self.link.settle()
 
         with self.link.lock:
             arena = self.link.arena(self.arena_bytes, self._planned)
             addresses = self._deliver(inputs, arena + self._input_start)
             outputs = [arena + self._output_start + at for at in self._outputs]
-        return [partial(run, calls) for calls in self._bound(arena, addresses, outputs)]
+        calls = iter(self._bound(arena, addresses, outputs))
+        return [partial(run, list(itertools.islice(calls, count))) for count in self._step_counts]
+
+    def _captured(self, calls: list[Call]) -> list[Call]:
+        """One graph, or one on each side of a sum over ranks.
+
+        NCCL lets a sum into a graph only if all ranks capture it together. Ours have batches of different
+        shapes, and so capture at different steps.
+        """
+        graphs = []
+        for is_sum, run in itertools.groupby(zip(self._steps, calls), lambda x: isinstance(x[0], RankSum)):
+            stretch = [call for _, call in run]
+            graphs += stretch if is_sum else [self.link.device.capture(partial(_queue, stretch))]
+        return graphs
 
     def _new_outputs(self) -> list[DeviceArray]:
         memory = self.link.allocate(self._outputs[-1], self._planned)
@@ -121,8 +144,8 @@ class Program:
                 self.link.device.copy(region + start, array.address, array.nbytes)
         return [x.storage().address if isinstance(x, State) else region + start for x, start in placed]
 
-    def _bound(self, arena: int, inputs: Sequence[int], outputs: Sequence[int]) -> list[list[Call]]:
-        """The calls that queue each action. State is uploaded here, and so never during a capture."""
+    def _bound(self, arena: int, inputs: Sequence[int], outputs: Sequence[int]) -> list[Call]:
+        """The call that queues each step. State is uploaded here, and so never during a capture."""
         plan, device = self.plan, self.link.device
 
         def address(x: Tensor, further: int = 0) -> int:
@@ -143,20 +166,23 @@ class Program:
                 return self.link.error.ctypes.data
             return address(argument) if isinstance(argument, Tensor) else argument
 
-        def call(step: Launch | Product) -> Call:
+        def call(step: Step) -> Call:
             if isinstance(step, Launch):
                 words = np.array([word(argument) for argument in step.args], np.int64)
                 return partial(device.launch, self._kernels[step.source], step.grid, step.block, words)
+            if isinstance(step, RankSum):
+                return partial(device.all_reduce, address(step.vector), step.vector.numel())
             a, b, d, bias, *_ = *(address(*operand) for operand in step.operands), 0
+            (left, _), (right, _), (out, _), *_ = step.operands
             gemm = step.gemm._replace(
-                a=step.gemm.a._replace(alignment=math.gcd(a, ALIGNMENT)),
-                b=step.gemm.b._replace(alignment=math.gcd(b, ALIGNMENT)),
-                d=step.gemm.d._replace(alignment=math.gcd(d, ALIGNMENT)),
+                a=_placed(step.gemm.a, a, left),
+                b=_placed(step.gemm.b, b, right),
+                d=_placed(step.gemm.d, d, out),
                 bias_alignment=bias and math.gcd(bias, ALIGNMENT),
             )
             return partial(device.multiply, gemm, a, b, d, bias)
 
         try:
-            return [[call(step) for step in steps] for steps in self._steps]
+            return [call(step) for step in self._steps]
         except DeviceFull:
             raise out_of_memory(self._planned) from None

@@ -1,4 +1,4 @@
-"""What a plan becomes, before addresses are known: launches of kernels, and products."""
+"""What a plan becomes, before addresses are known: launches of kernels, products, and sums over ranks."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,7 +36,13 @@ class Product(NamedTuple):
     operands: Sequence[tuple[Tensor, int]]
 
 
-Step = Launch | Product
+class RankSum(NamedTuple):
+    """A call of NCCL, which replaces a dense vector by its sum over the ranks."""
+
+    vector: Tensor
+
+
+Step = Launch | Product | RankSum
 
 
 def blocks(count: int, each: int) -> int:

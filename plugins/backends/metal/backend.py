@@ -15,6 +15,7 @@ from glassgrad.op import Op, Primitive, View
 from glassgrad.plugins.backends import self_check
 from glassgrad.plugins.backends.metal.primitives import compute
 from glassgrad.plugins.ops.indexing import out_of_range
+from glassgrad.plugins.ranks import world
 from glassgrad.trace import Failure
 
 TOLERANCE = 1e-4  # against the reference
@@ -48,6 +49,10 @@ class MetalBackend(Backend):
     def __init__(self, device: str = "gpu") -> None:
         if device not in ("gpu", "cpu"):
             raise UserError(f"the device of backend metal must be gpu or cpu, not {device!r}")
+        if world().size > 1:
+            raise UserError(
+                "backend metal runs in one process: start it without mpiexec, or choose backend cpu"
+            )
         self.mx = mx = _import_mlx()
         if device == "gpu" and not mx.metal.is_available():
             raise UserError("backend metal found no Apple GPU; choose backend cpu")
@@ -63,7 +68,7 @@ class MetalBackend(Backend):
             yield
 
     def upload(self, values: np.ndarray) -> Array:
-        return self.mx.array(values)
+        return self.mx.array(np.asarray(values, order="C"))  # MLX refuses negative strides
 
     def download(self, array: Array) -> np.ndarray:
         with self._on_device():

@@ -2,7 +2,8 @@
 // walks over only those tiles of the other kind that it meets. Scores live in registers, a tile at a time.
 // Nothing is added atomically, so runs give the same bits.
 //
-// Constants: PRECISION, WIDTH, VALUE_WIDTH; ALIGNED if rows can be read four floats at a time; DROPOUT.
+// Constants: PRECISION, WIDTH, VALUE_WIDTH; ALIGNED if rows can be read four floats at a time;
+// DROPOUT, RANDOM_BITS, STREAM_SPACING.
 
 // [batch, positions, heads, width]
 struct Heads {
@@ -19,7 +20,7 @@ struct Bound {
 struct Arguments {
   int64 batch, heads, queries, keys;
   int64 scale, keep_scale, drop_below;  // the two scales are the bits of floats
-  const int64* random_key;
+  Integers random_key, first_row;
   Bound start, stop;
   float* log_total;  // [batch, heads, queries]
   float* expected;   // alike: each query's sum of grad * out, from `query_gradients` to `key_gradients`
@@ -127,13 +128,14 @@ struct Job {
   const Arguments& a;
   int64 batch, head;
   int position;
-  uint32 first_word = 0, second_word = 0;
+  uint32 first_word = 0, second_word = 0, first_row = 0;
 
   DEVICE Job(const Arguments& a, int64 number, int64 positions) : a(a) {
     int64 tiles = (positions + TILE - 1) / TILE;
     batch = number / tiles / a.heads, head = number / tiles % a.heads, position = number % tiles * TILE;
     if (DROPOUT) {  // as `key_words` in ops/random.py
-      uint32 low = *a.random_key, high = *a.random_key >> 32;
+      uint32 low = a.random_key[0], high = a.random_key[0] >> 32;
+      first_row = a.first_row[0] + batch * a.queries;
       first_word = scramble(low, high, high), second_word = scramble(high, first_word, low);
     }
   }
@@ -153,16 +155,18 @@ struct Job {
   // Where a query is in `log_total`.
   DEVICE int64 place(int query) const { return (batch * a.heads + head) * a.queries + minimum<int>(query, a.queries - 1); }
 
-  DEVICE float dropped(float weight, int query, int key) const {
+  // As `Attention.drop` in ops/attention.py.
+  DEVICE float dropped(float weight, int query, Span span, int key) const {
     if (!DROPOUT) return weight;
-    uint32 bits = scramble(place(query) * a.keys + key, first_word, second_word) >> (32 - RANDOM_BITS);
+    uint32 stream = ((first_row + query) * uint32(a.heads) + uint32(head)) * uint32(STREAM_SPACING);
+    uint32 bits = scramble(stream + (key - span.start), first_word, second_word) >> (32 - RANDOM_BITS);
     return bits < a.drop_below ? 0 : weight * __uint_as_float(a.keep_scale);
   }
 
   // From a score and the gradient of its kept weight, to that weight and the gradient of the score.
-  DEVICE void differentiate(float& score, float& slope, bool seen, int query, int key, float log_total, float expected) const {
-    float scale = __uint_as_float(a.scale), weight = seen ? expf(score * scale - log_total) : 0;
-    score = dropped(weight, query, key);
+  DEVICE void differentiate(float& score, float& slope, int query, Span span, int key, float log_total, float expected) const {
+    float scale = __uint_as_float(a.scale), weight = span.sees(key) ? expf(score * scale - log_total) : 0;
+    score = dropped(weight, query, span, key);
     slope = (score * slope - weight * expected) * scale;
   }
 };
@@ -200,7 +204,7 @@ template <bool SHARED_KEYS> DEVICE void forward(const Arguments& a) {
       FOR_COLUMNS {
         float weight = expf(scores[i] - finite(peak[side]));
         total[side] += weight;
-        scores[i] = job.dropped(weight, job.position + row_of(side), key + column_of(i));
+        scores[i] = job.dropped(weight, job.position + row_of(side), spans[side], key + column_of(i));
       }
     }
     out.mix_in(tile, job.rows<VALUE_WIDTH>(a.v, key, keys.stop));
@@ -245,8 +249,8 @@ DEVICE void query_gradients(const Arguments& a) {
     q.dot(k, scores);
     grad.dot(job.rows<VALUE_WIDTH>(a.v, key, keys.stop), slopes);
     FOR_SIDES FOR_COLUMNS job.differentiate(
-        scores[side].at[i], slopes[side].at[i], spans[side].sees(key + column_of(i)),
-        job.position + row_of(side), key + column_of(i), log_total[side], expected[side]);
+        scores[side].at[i], slopes[side].at[i],
+        job.position + row_of(side), spans[side], key + column_of(i), log_total[side], expected[side]);
     dq.mix_in(slopes, k);
   }
   dq.write(job.rows<WIDTH>(a.dq, job.position, a.queries));
@@ -279,7 +283,7 @@ DEVICE void key_gradients(const Arguments& a) {
       float log_total = a.log_total[job.place(query)], expected = a.expected[job.place(query)];
       FOR_SIDES {
         int key = job.position + row_of(side);
-        job.differentiate(scores[side].at[i], slopes[side].at[i], span.sees(key), query, key, log_total, expected);
+        job.differentiate(scores[side].at[i], slopes[side].at[i], query, span, key, log_total, expected);
       }
     }
     dv.mix_in(scores, grad);
