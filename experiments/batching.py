@@ -1,14 +1,17 @@
 """Which examples each step trains on: a pure function of the seed and the step."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from glassgrad.experiments.settings import BatchSettings, TrainSettings
 from glassgrad.plugins.ranks import world
 
+B = TypeVar("B", bound=BatchSettings)
 Batch = Any  # a model's own NamedTuple of arrays, whose `weight` is 1 for a target and 0 for filler
 
 
@@ -20,6 +23,10 @@ class Examples(ABC):
     @abstractmethod
     def batch(self, indices: np.ndarray, shift: int = 0) -> Batch:
         """The chosen examples. `shift` is a random number for each epoch, by which windows of text move."""
+
+    def following(self, earlier: np.ndarray, batch: Batch) -> Batch:
+        """A batch as the part of a step that comes after the examples `earlier`."""
+        return batch
 
 
 def cut(order: np.ndarray, sizes: np.ndarray, batching: BatchSettings, scale: int = 1) -> np.ndarray:
@@ -39,6 +46,11 @@ def cut(order: np.ndarray, sizes: np.ndarray, batching: BatchSettings, scale: in
     return np.minimum(np.maximum.accumulate(bounds - places), len(order) - count) + places
 
 
+def for_ranks(batching: B, ranks: int) -> B:
+    """A cap on an evaluation's batches is for each rank, as their size is."""
+    return replace(batching, eval_batches=batching.eval_batches and batching.eval_batches * ranks)
+
+
 def in_order(sizes: np.ndarray, batching: BatchSettings) -> list[np.ndarray]:
     """The indices of each batch of an evaluation, up to `eval_batches` of them."""
     order = np.arange(len(sizes))
@@ -49,7 +61,12 @@ class Batches:
     """The training batches. Each epoch visits every example once, in its own order."""
 
     def __init__(self, examples: Examples, train: TrainSettings, seed: int) -> None:
-        self.examples, self.train, self.seed, self.ranks = examples, train, seed, world()
+        self.examples, self.train, self.seed, self.ranks = (
+            examples,
+            train,
+            seed,
+            world(),
+        )
         self._shuffle(epoch=0)
         self.steps_per_epoch = len(self._bounds) - 1
 
@@ -58,7 +75,12 @@ class Batches:
         self._epoch = epoch
         self._order = random.permutation(len(sizes))
         self._shift = int(random.integers(2**31))
-        self._bounds = cut(self._order, sizes, self.train, scale=self.train.accumulate * self.ranks.size)
+        self._bounds = cut(
+            self._order,
+            sizes,
+            self.train,
+            scale=self.train.accumulate * self.ranks.size,
+        )
 
     def indices(self, step: int) -> np.ndarray:
         """The examples of a step, which counts from 0, on all ranks."""
@@ -70,11 +92,16 @@ class Batches:
     def __getitem__(self, step: int) -> list[Batch]:
         """This rank's share of the step's examples, in `train.accumulate` parts."""
         indices = self.indices(step)
-        if self.ranks.rank >= len(indices):  # an epoch's last few: take part, with a weight of nothing
+        each, count = self.train.accumulate, self.train.accumulate * self.ranks.size
+        if count == 1:
+            return [self.examples.batch(indices, self._shift)]
+        bounds = [len(indices) * part // count for part in range(count + 1)][self.ranks.rank * each :]
+        parts = [
+            self.examples.following(indices[:start], self.examples.batch(indices[start:stop], self._shift))
+            for start, stop in itertools.pairwise(bounds[: each + 1])
+            if start < stop
+        ]
+        if not parts:  # an epoch's last few went to other ranks: take part, with a weight of nothing
             batch = self.examples.batch(indices[:1], self._shift)
             return [batch._replace(weight=np.zeros_like(batch.weight))]
-        if self.ranks.size > 1:
-            indices = np.array_split(indices, self.ranks.size)[self.ranks.rank]
-        parts = min(self.train.accumulate, len(indices))
-        shares = np.array_split(indices, parts) if parts > 1 else [indices]
-        return [self.examples.batch(share, self._shift) for share in shares]
+        return parts

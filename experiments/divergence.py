@@ -8,7 +8,9 @@ import numpy as np
 import glassgrad as gg
 from glassgrad.action import Action
 from glassgrad.experiments.batching import Batch
+from glassgrad.experiments.parallel import count_targets
 from glassgrad.experiments.tasks.base import Model
+from glassgrad.plugins.ranks import world
 from glassgrad.trees import flatten, unflatten
 
 
@@ -16,12 +18,15 @@ def culprit(model: Model, parts: list[Batch], steps_ago: int) -> str | None:
     """Name the op, if any is at fault. The step began `steps_ago` steps back, and left the weights alone."""
     now = gg.get_rng_state()
     with gg.no_grad():
-        for part in parts:
-            _eager_loss(model, part)
+        _eager_loss(model, parts[0])
     # Winding the counter back by a step's draws gives the dropout masks that the step had.
     draws = gg.get_rng_state()["counter"] - now["counter"]
     gg.set_rng_state(now | {"counter": np.array(now["counter"] - steps_ago * draws)})
-    return next(filter(None, (_first_fault(_eager_loss(model, part)) for part in parts)), None)
+    fault = None
+    for part, before in zip(parts, count_targets(parts)[0]):
+        with gg.fork_rng(), gg.rows_from(before):
+            fault = fault or _first_fault(_eager_loss(model, part))
+    return next(filter(None, world().gather(fault)), None)
 
 
 def _eager_loss(model: Model, batch: Batch) -> gg.Tensor:

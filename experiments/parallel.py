@@ -1,14 +1,16 @@
 """Data-parallel training: each rank takes a share of every batch, and all make the same update."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 import glassgrad as gg
+from glassgrad.experiments.batching import Batch
 from glassgrad.experiments.interrupts import Interrupted
 from glassgrad.experiments.run_folder import RunFolder
 from glassgrad.plugins.ranks import world
-
-DRAWS_BETWEEN_RANKS = 2**44
 
 
 def add_up_gradients(model: gg.nn.Module, loss: gg.Tensor) -> gg.Tensor:
@@ -21,10 +23,11 @@ def add_up_gradients(model: gg.nn.Module, loss: gg.Tensor) -> gg.Tensor:
     return total.reshape(())
 
 
-def draw_apart() -> None:
-    """Give each rank dropout masks of its own. Rank 0's are unchanged, so its state stands for all."""
-    state = gg.get_rng_state()
-    gg.set_rng_state(state | {"counter": state["counter"] + world().rank * DRAWS_BETWEEN_RANKS})
+def count_targets(parts: list[Batch]) -> tuple[list[int], int]:
+    """The step's targets that come before each of this rank's parts, and all of them."""
+    own = [np.count_nonzero(part.weight) for part in parts]
+    by_rank = world().gather(sum(own))
+    return list(itertools.accumulate(own[:-1], initial=sum(by_rank[: world().rank]))), int(sum(by_rank))
 
 
 def agreed(seconds: float, signal: int | None) -> tuple[float, int | None]:

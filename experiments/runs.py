@@ -47,7 +47,11 @@ def resume_run(folder: RunFolder, settings: Settings) -> dict[str, Any]:
     """Go on from the run's `last/`, or from the start if it never saved one."""
     if world().rank:
         return assist(settings)
-    with folder.locked(), Tracker(settings.tracking == "mlflow") as tracker, backend_of(settings):
+    with (
+        folder.locked(),
+        Tracker(settings.tracking == "mlflow") as tracker,
+        backend_of(settings),
+    ):
         training = pick_up(folder, settings)
         step = training.history.step
         if training.steps < step:
@@ -114,7 +118,12 @@ def set_up_again(folder: RunFolder, settings: Settings, model: Model | None) -> 
 
 def complete(training: Training) -> dict[str, Any]:
     """Train to the end, score `best/`, write result.json, and show what the model can do."""
-    settings, task, splits, folder = training.settings, training.task, training.splits, training.folder
+    settings, task, splits, folder = (
+        training.settings,
+        training.task,
+        training.splits,
+        training.folder,
+    )
     parameters = list(training.model.parameters())
     log.info(
         "Training %s parameters of %s on %s %s, %s steps an epoch, in %s",
@@ -130,8 +139,8 @@ def complete(training: Training) -> dict[str, Any]:
 
     history, began = training.history, time.monotonic()
     best, scored = gg.load(folder.best), splits.test or splits.validation
-    scores = task.score(best, scored, settings.train, settings.score)
-    task.draw(best, scored, settings.train, folder.path)
+    scores = task.score(best, scored, training.train, settings.score)
+    task.draw(best, scored, training.train, folder.path)
     samples = task.samples(best, splits, settings.sample)
     folder.samples.rewind(history.step - 1)
     for sample in samples:
@@ -144,6 +153,7 @@ def complete(training: Training) -> dict[str, Any]:
         "val_loss": history.val_loss,
         "best_step": history.best_step,
         "best_val_loss": history.best_val_loss,
+        **({"ranks": history.ranks} if history.ranks > 1 else {}),
         **scores,
         **({"scored_on": "test" if splits.test else "validation"} if scores else {}),
     }
@@ -152,6 +162,12 @@ def complete(training: Training) -> dict[str, Any]:
     commands = [task.invitation(folder.name, samples[0]), folder.command("evaluate")]
     commands += ["glassgrad ui"] * (settings.tracking == "mlflow")
     print("", *map(task.show, samples), "", *describe(result), sep="\n")
-    print("", f"Report: {os.path.join(folder.name, folder.report.name)}", "", "Try next:", sep="\n")
+    print(
+        "",
+        f"Report: {os.path.join(folder.name, folder.report.name)}",
+        "",
+        "Try next:",
+        sep="\n",
+    )
     print(*(f"  {command}" for command in commands), sep="\n", flush=True)
     return result

@@ -1,14 +1,21 @@
 """Scoring a saved model, the way its run did wherever there is a run to ask."""
 
+import json
 import math
 from pathlib import Path
 from typing import Any
 
 from glassgrad import UserError
+from glassgrad.experiments.batching import for_ranks
 from glassgrad.experiments.evaluation import mean_loss
 from glassgrad.experiments.run_folder import RunFolder
 from glassgrad.experiments.runs import set_up_again
-from glassgrad.experiments.settings import BatchSettings, ScoreSettings, Settings, checked
+from glassgrad.experiments.settings import (
+    BatchSettings,
+    ScoreSettings,
+    Settings,
+    checked,
+)
 from glassgrad.experiments.tasks import task_for
 from glassgrad.experiments.tasks.base import Model
 
@@ -48,7 +55,9 @@ def evaluate(
         task, _, splits = set_up_again(run, settings, model)
         if split == "test" and not splits.test:
             raise UserError(f"the data of {run.name} has no test split")
-        batching, examples = settings.train, getattr(splits, split or "validation")
+        result = json.loads(run.result.read_bytes()) if run.result.exists() and batches is None else {}
+        batching = for_ranks(settings.train, result.get("ranks", 1))
+        examples = getattr(splits, split or "validation")
     else:
         raise UserError(f"{source} is not a run, so it has no data of its own: give --data")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import glassgrad as gg
 from glassgrad import UserError
-from glassgrad.experiments.batching import Batches
+from glassgrad.experiments.batching import Batches, for_ranks
 from glassgrad.experiments.console import log
 from glassgrad.experiments.divergence import culprit
 from glassgrad.experiments.evaluation import mean_loss
@@ -18,7 +18,7 @@ from glassgrad.experiments.history import Arrays, History, Snapshots
 from glassgrad.experiments.interrupts import Interrupted, StopRequest
 from glassgrad.experiments.learner import Learner, Outcome, make_schedule
 from glassgrad.experiments.memory import check_memory, describe_memory
-from glassgrad.experiments.parallel import agreed, draw_apart, resume_command
+from glassgrad.experiments.parallel import agreed, resume_command
 from glassgrad.experiments.progress import Progress
 from glassgrad.experiments.run_folder import RunFolder
 from glassgrad.experiments.settings import Settings
@@ -35,22 +35,37 @@ class Training:
     """
 
     def __init__(
-        self, settings: Settings, task: Task, model: Model, splits: Splits, folder: RunFolder
+        self,
+        settings: Settings,
+        task: Task,
+        model: Model,
+        splits: Splits,
+        folder: RunFolder,
     ) -> None:
-        self.settings, self.task, self.model, self.splits, self.folder = settings, task, model, splits, folder
-        self.train = train = settings.train
+        self.settings, self.task, self.model, self.splits, self.folder = (
+            settings,
+            task,
+            model,
+            splits,
+            folder,
+        )
         self.ranks = world()
+        self.train = train = for_ranks(settings.train, self.ranks.size)
         self.writes = self.ranks.rank == 0
         self.batches = Batches(splits.train, train, settings.seed)
         self.learner = Learner(model.train(), settings.optim, train.clip, settings.watch)
         self.plan = self.learner.plan(self.batches[0][0])
         check_memory(self.plan)
         self.schedule = make_schedule(settings.optim)
-        self.history, self.snapshots = History(ranks=self.ranks.size), Snapshots(train.average)
+        self.history, self.snapshots = (
+            History(ranks=self.ranks.size),
+            Snapshots(train.average),
+        )
 
         epoch = self.batches.steps_per_epoch
         self.steps = min(
-            train.steps or math.inf, math.ceil(train.epochs * epoch) if train.epochs else math.inf
+            train.steps or math.inf,
+            math.ceil(train.epochs * epoch) if train.epochs else math.inf,
         )
         self.seconds = 60 * (train.minutes or math.inf)
         self.eval_every = epoch if train.eval_every is None else train.eval_every
@@ -63,7 +78,6 @@ class Training:
         """Train to the end. However that comes, short of a crash, `last/` holds the run."""
         history, train = self.history, self.train
         first, saved_at, signal = history.step + 1, history.seconds, None
-        draw_apart()
         self.ranks.gather(None)  # every rank has read last/ before rank 0 may replace it
         log.info("Planned memory: %s.", describe_memory(self.plan))
         with StopRequest() as stop, contextlib.closing(self.progress):
@@ -91,7 +105,9 @@ class Training:
             self.save()
         if signal := agreed(0, stop.signal)[1]:
             log.info(
-                "Saved at step %d. To go on: %s", history.step, resume_command(self.folder, history.ranks)
+                "Saved at step %d. To go on: %s",
+                history.step,
+                resume_command(self.folder, history.ranks),
             )
             raise Interrupted(signal)
 
@@ -122,12 +138,15 @@ class Training:
         history, outcomes, self.unread = self.history, self.unread, []
         if not outcomes:
             return
+        began = time.perf_counter()
         for step, outcome in enumerate(outcomes, history.step - len(outcomes) + 1):
             loss, self.grad_norm = outcome.read()
             if not math.isfinite(loss + self.grad_norm):
                 raise self.failed(step)
             history.losses.append(loss)
             history.targets.append(outcome.targets)
+        waited = 1000 * (time.perf_counter() - began) / len(outcomes)  # a device's steps were only queued
+        history.step_ms[-len(outcomes) :] = [ms + waited for ms in history.step_ms[-len(outcomes) :]]
         self.read_at = history.seconds
         self.speed = 1000 * sum(history.targets[-len(outcomes) :]) / sum(history.step_ms[-len(outcomes) :])
         history.trim(max(self.batches.steps_per_epoch, self.train.log_every))
@@ -171,7 +190,12 @@ class Training:
         history.validated_at, history.val_loss = history.step, loss
         self.write(val_loss=loss)
         history.stale = 0 if self.keep_if_best(loss) else history.stale + 1
-        log.info("step %d  validation loss %.4f%s", history.step, loss, "" if history.stale else "  (best)")
+        log.info(
+            "step %d  validation loss %.4f%s",
+            history.step,
+            loss,
+            "" if history.stale else "  (best)",
+        )
         if self.train.average > 1:
             self.snapshots.add(self.trainable_weights())
 
@@ -203,7 +227,12 @@ class Training:
             self.set_weights(self.snapshots.mean())
             loss = self.validation_loss()
             verdict = "  (best)" if self.keep_if_best(loss) else ""
-            log.info("mean of the last %d  validation loss %.4f%s", len(self.snapshots.kept), loss, verdict)
+            log.info(
+                "mean of the last %d  validation loss %.4f%s",
+                len(self.snapshots.kept),
+                loss,
+                verdict,
+            )
             self.set_weights(self.snapshots.kept[-1])
 
     def trainable_weights(self) -> Arrays:
@@ -242,7 +271,11 @@ class Training:
 
     def parts(self) -> dict[str, Any]:
         """Whatever has state beyond the weights and the random numbers."""
-        return {"optimiser": self.learner.optimiser, "history": self.history, "snapshots": self.snapshots}
+        return {
+            "optimiser": self.learner.optimiser,
+            "history": self.history,
+            "snapshots": self.snapshots,
+        }
 
     def state(self) -> Arrays:
         """All that resuming needs beside the weights. The data's order follows from the step."""

@@ -14,7 +14,12 @@ if TYPE_CHECKING:
     from glassgrad.nn.module import Module
     from glassgrad.trace import Trace
 
-_ENGINE = ("glassgrad.nn", "glassgrad.optim", "glassgrad.plugins.ops", "glassgrad.plugins.backends")
+_ENGINE = (
+    "glassgrad.nn",
+    "glassgrad.optim",
+    "glassgrad.plugins.ops",
+    "glassgrad.plugins.backends",
+)
 
 
 class Origin(NamedTuple):
@@ -39,6 +44,7 @@ class _Context(threading.local):
     backend: Backend | None = None
     module: Module | None = None
     origin: Origin | None = None  # set while the engine acts for an earlier line
+    first_row: Any = 0  # of the part of a batch that is being worked on, for dropout
     phase = "forward"
     grad_enabled = True
 

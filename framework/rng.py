@@ -4,6 +4,8 @@ So nothing random is stored for backward, a replay draws afresh, and every backe
 """
 
 import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from glassgrad import ops
 from glassgrad.backend import Backend, get_backend
 from glassgrad.context import context, origin, scope
-from glassgrad.creation import float32, tensor
+from glassgrad.creation import as_tensors, float32, tensor
 from glassgrad.errors import TraceError, UserError
 from glassgrad.state import State
 from glassgrad.tensors import Tensor, sizes
@@ -54,7 +56,11 @@ def manual_seed(seed: int) -> None:
 def get_rng_state() -> dict[str, np.ndarray]:
     """What `set_rng_state` needs to continue from here."""
     counter = _streams.counter(get_backend()).item()
-    numbers = {"seed": _streams.seed, "counter": counter, "host_draws": _streams.host_draws}
+    numbers = {
+        "seed": _streams.seed,
+        "counter": counter,
+        "host_draws": _streams.host_draws,
+    }
     return {name: np.array(number, np.int64) for name, number in numbers.items()}
 
 
@@ -70,6 +76,29 @@ def next_key(backend: Backend) -> Tensor:
         key = counter + 1
         counter.assign(key)
     return key
+
+
+def next_mask(backend: Backend) -> tuple[Tensor, Tensor]:
+    """What settles a dropout mask: a key, and where the rows at hand begin in the whole batch."""
+    with scope(backend=backend):
+        return next_key(backend), as_tensors([context.first_row])[0].long()
+
+
+def rows_from(first_row: Any) -> AbstractContextManager[None]:
+    """Say that a block works on a part of a batch, which has so many rows (tokens, or examples) before it.
+
+    From one random state, the parts then get the dropout masks that the whole would get.
+    """
+    return scope(first_row=first_row)
+
+
+@contextmanager
+def fork_rng() -> Iterator[None]:
+    """Leave the random numbers after a block as they were before it."""
+    counter = _streams.counter(get_backend())
+    before = counter + 0
+    yield
+    counter.assign(before)
 
 
 def host_generator() -> np.random.Generator:

@@ -4,6 +4,7 @@ import math
 import re
 import struct
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -71,8 +72,8 @@ def load_digits(settings: DigitSettings) -> DigitData:
     else:
         train_files, test_files = _mnist_files(settings)
         files = [*train_files, *test_files]
-        digits = _read_pair(*train_files)
-        test = _read_pair(*test_files) if test_files else None
+        digits = _read_pair_once(*train_files, digest_of(train_files))
+        test = _read_pair_once(*test_files, digest_of(test_files)) if test_files else None
         if test and test.images.shape[1:] != digits.images.shape[1:]:
             raise UserError(f"the pictures of {train_files[0]} and of {test_files[0]} differ in size")
     cut = len(digits) - held_out(settings.validation, len(digits))
@@ -101,6 +102,12 @@ def read_idx(path: Path) -> np.ndarray:
     if (size := len(content) - start) != math.prod(shape):
         raise UserError(f"{path} is cut off or damaged: it has {size:,} bytes for the shape {shape}")
     return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
+
+
+@lru_cache(maxsize=2)
+def _read_pair_once(images_file: Path, labels_file: Path, digest: str) -> Digits:
+    """The trials of a sweep share the pictures, for as long as the files' digest is the same."""
+    return _read_pair(images_file, labels_file)
 
 
 def _mnist_files(settings: DigitSettings) -> tuple[list[Path], list[Path]]:

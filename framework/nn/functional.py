@@ -8,11 +8,19 @@ import numpy as np
 
 from glassgrad import ops
 from glassgrad.context import context, origin, scope
-from glassgrad.creation import arange, as_tensors, constant, ones_like, stack, where, zeros_like
+from glassgrad.creation import (
+    arange,
+    as_tensors,
+    constant,
+    ones_like,
+    stack,
+    where,
+    zeros_like,
+)
 from glassgrad.errors import ShapeError, UserError
 from glassgrad.indexing import in_range
 from glassgrad.nn.quantized import Quantized
-from glassgrad.rng import next_key
+from glassgrad.rng import next_mask
 from glassgrad.tensors import Tensor
 
 relu, sigmoid, tanh = Tensor.relu, Tensor.sigmoid, Tensor.tanh
@@ -78,7 +86,10 @@ def layer_norm(
 
 
 def rms_norm(
-    x: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float = 1e-6
+    x: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float = 1e-6,
 ) -> Tensor:
     """Bring the last dimension to a mean square of 1, then scale."""
     return ops.rms_norm(x, _gain(x, normalized_shape, weight, "rms_norm"), eps=eps)
@@ -87,7 +98,7 @@ def rms_norm(
 def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """Zero each element with probability `p`, and scale the rest to keep the mean."""
     (x,) = as_tensors([x])
-    return ops.dropout(x, next_key(x.backend), p=p) if training and p else x
+    return ops.dropout(x, *next_mask(x.backend), p=p) if training and p else x
 
 
 class Span(NamedTuple):
@@ -121,9 +132,9 @@ def attention(
 ) -> Tensor:
     """`softmax(q kᵀ * scale) v` on `[batch, positions, heads, width]`. A query with no keys gives zeros."""
     q, k, v = as_tensors([q, k, v])
-    key = [next_key(q.backend)] if dropout else []
+    draw = next_mask(q.backend) if dropout else ()
     scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
-    return ops.attention(q, k, v, *(span or Span(0, k.size(1))), *key, scale=scale, dropout=dropout)
+    return ops.attention(q, k, v, *(span or Span(0, k.size(1))), *draw, scale=scale, dropout=dropout)
 
 
 def scaled_dot_product_attention(
@@ -178,7 +189,11 @@ def cross_entropy(
     `mask` weighs each target. The mean is over the total weight, and is 0 if that is.
     """
     target, weights = _targets(logits, target, mask, ignore_index)
-    return _reduced(ops.cross_entropy(logits, target, weights, smoothing=label_smoothing), weights, reduction)
+    return _reduced(
+        ops.cross_entropy(logits, target, weights, smoothing=label_smoothing),
+        weights,
+        reduction,
+    )
 
 
 def linear_cross_entropy(
@@ -204,7 +219,11 @@ def linear_cross_entropy(
 
 
 def nll_loss(
-    log_probabilities: Tensor, target: Any, *, reduction: str = "mean", ignore_index: int = -100
+    log_probabilities: Tensor,
+    target: Any,
+    *,
+    reduction: str = "mean",
+    ignore_index: int = -100,
 ) -> Tensor:
     """Minus the log-probability of each target; classes are the last dimension."""
     target, weights = _targets(log_probabilities, target, None, ignore_index)

@@ -11,11 +11,12 @@ import numpy as np
 import glassgrad as gg
 from glassgrad import Tensor, UserError, nn
 from glassgrad.plugins.models.options import (
+    MOST_WIDTH,
     check_activation,
     check_choice,
-    check_count,
     check_positive,
     check_share,
+    check_size,
 )
 
 
@@ -39,8 +40,8 @@ class BlockConfig:
     zero_init: bool = False
 
     def __post_init__(self) -> None:
-        check_count(width=self.width, heads=self.heads)
-        check_count(hidden=self.hidden_width)
+        check_size(MOST_WIDTH, width=self.width, heads=self.heads)
+        check_size(MOST_WIDTH, hidden=self.hidden_width)
         if self.width % self.heads:
             raise UserError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
         check_activation(self.activation)
@@ -87,7 +88,12 @@ class Block(nn.Module):
     """Self-attention, then attention to an encoder's output if `cross`, then a feed-forward layer."""
 
     def __init__(self, config: BlockConfig, cross: bool) -> None:
-        width, heads, rate, bias = config.width, config.heads, config.attention_rate, config.bias
+        width, heads, rate, bias = (
+            config.width,
+            config.heads,
+            config.attention_rate,
+            config.bias,
+        )
         self.pre_norm = config.pre_norm
         self.dropout = nn.Dropout(config.dropout)
         self.attention_norm = make_norm(config)
@@ -108,7 +114,14 @@ class Block(nn.Module):
         memory_span: nn.Span | None = None,
     ) -> Tensor:
         """[..., width] -> [..., width]. `memory` is packed, so the queries that read it are packed too."""
-        x = self.residual(x, self.attention_norm, self.attention, span=span, cache=cache, rotate=rotate)
+        x = self.residual(
+            x,
+            self.attention_norm,
+            self.attention,
+            span=span,
+            cache=cache,
+            rotate=rotate,
+        )
         if memory is not None:
             packed = x.flatten(0, -2)
             packed = self.residual(packed, self.cross_norm, self.cross, memory=memory, span=memory_span)

@@ -14,7 +14,16 @@ from glassgrad.nn import functional as F
 from glassgrad.plugins.models import generating, lora
 from glassgrad.plugins.models.blocks import BlockConfig, Stack, initialise
 from glassgrad.plugins.models.generating import Request
-from glassgrad.plugins.models.options import check_choice, check_count, check_positive
+from glassgrad.plugins.models.options import (
+    MOST_IDS,
+    MOST_LAYERS,
+    MOST_POSITIONS,
+    MOST_WIDTH,
+    check_choice,
+    check_count,
+    check_positive,
+    check_size,
+)
 from glassgrad.plugins.models.packing import Ids, pad
 from glassgrad.plugins.models.positions import Learned, Rotary, Sinusoidal
 from glassgrad.plugins.models.tokenizers import Tokenizer, load_tokenizer
@@ -48,8 +57,10 @@ class LanguageModelConfig(BlockConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count(vocab_size=self.vocab_size, context=self.context, blocks=self.blocks)
-        check_count(0, lora_rank=self.lora_rank)
+        check_size(MOST_IDS, vocab_size=self.vocab_size)
+        check_size(MOST_POSITIONS, context=self.context)
+        check_size(MOST_LAYERS, blocks=self.blocks)
+        check_size(MOST_WIDTH, least=0, lora_rank=self.lora_rank)
         check_choice("learned", "sinusoidal", "rotary", positions=self.positions)
         if self.positions == "rotary" and self.head_width % 2:
             raise UserError(f"rotary positions need width / heads to be even, not {self.head_width}")
@@ -67,7 +78,9 @@ class TextBatch(NamedTuple):
     weight: np.ndarray  # 0 for filler
 
 
-def _after_norm(rotate: Callable[[Tensor], Tensor] | None) -> Callable[[Tensor], Tensor]:
+def _after_norm(
+    rotate: Callable[[Tensor], Tensor] | None,
+) -> Callable[[Tensor], Tensor]:
     """Bring each head's queries and keys to a mean square of 1 first, which keeps scores in bounds."""
 
     def prepare(x: Tensor) -> Tensor:
@@ -83,7 +96,14 @@ class LanguageModel(gg.Model):
     name = "lm"
     examples: ClassVar[list[dict[str, Any]]] = [  # options for `glassgrad check`
         {"width": 32, "heads": 2, "blocks": 2, "context": 32},
-        {"width": 32, "heads": 2, "blocks": 1, "positions": "rotary", "norm": "rms", "window": 3},
+        {
+            "width": 32,
+            "heads": 2,
+            "blocks": 1,
+            "positions": "rotary",
+            "norm": "rms",
+            "window": 3,
+        },
     ]
     Config: ClassVar[type[LanguageModelConfig]] = LanguageModelConfig
     config: LanguageModelConfig
@@ -112,7 +132,10 @@ class LanguageModel(gg.Model):
         return model
 
     def decode(
-        self, ids: Tensor | np.ndarray, positions: Tensor | None = None, caches: Sequence[nn.KVCache] = ()
+        self,
+        ids: Tensor | np.ndarray,
+        positions: Tensor | None = None,
+        caches: Sequence[nn.KVCache] = (),
     ) -> Tensor:
         """The last block's output: [batch, T] -> [batch, T, width]. Positions count from 0 unless given."""
         if (length := ids.shape[-1]) > self.config.context:

@@ -13,7 +13,14 @@ import glassgrad as gg
 from glassgrad import Tensor, UserError, nn
 from glassgrad.nn import functional as F
 from glassgrad.plugins.models.inference import infer
-from glassgrad.plugins.models.options import check_activation, check_count, check_share
+from glassgrad.plugins.models.options import (
+    MOST_IDS,
+    MOST_LAYERS,
+    MOST_WIDTH,
+    check_activation,
+    check_share,
+    check_size,
+)
 from glassgrad.plugins.models.packing import bucket, fill
 
 PICTURES_AT_ONCE = 512
@@ -32,9 +39,10 @@ class MLPConfig:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hidden", tuple(np.atleast_1d(self.hidden).tolist()))  # JSON gives a list
+        check_size(MOST_LAYERS, least=0, layers=len(self.hidden))
         for width in self.hidden:
-            check_count(hidden=width)
-        check_count(inputs=self.inputs, classes=self.classes)
+            check_size(MOST_WIDTH, hidden=width)
+        check_size(MOST_IDS, inputs=self.inputs, classes=self.classes)
         check_activation(self.activation)
         check_share(dropout=self.dropout, label_smoothing=self.label_smoothing)
 
@@ -86,12 +94,20 @@ class MLP(gg.Model):
         smoothing = self.config.label_smoothing if self.training else 0.0
         logits = self(batch.pixels)
         return F.cross_entropy(
-            logits, batch.labels, mask=batch.weight, label_smoothing=smoothing, reduction=reduction
+            logits,
+            batch.labels,
+            mask=batch.weight,
+            label_smoothing=smoothing,
+            reduction=reduction,
         )
 
     def batch(self, images: np.ndarray, labels: np.ndarray, rows: int | None = None) -> ImageBatch:
         """Images [N, ...] and their labels [N], padded to `rows`."""
-        fields = self._pixels(images), np.asarray(labels, np.int32), np.ones(len(images), np.float32)
+        fields = (
+            self._pixels(images),
+            np.asarray(labels, np.int32),
+            np.ones(len(images), np.float32),
+        )
         return ImageBatch(*(fields if rows is None else (fill(field, rows) for field in fields)))
 
     def probabilities(self, images: np.ndarray) -> np.ndarray:

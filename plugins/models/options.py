@@ -1,8 +1,12 @@
 """Checks on the values in a model's config and in the arguments of its methods."""
 
 from numbers import Integral, Real
+from typing import Any
 
 from glassgrad import UserError, registry
+
+# Far above any model that this is for. They stop a mistyped or damaged config before it takes the machine.
+MOST_LAYERS, MOST_WIDTH, MOST_POSITIONS, MOST_IDS = 2**10, 2**20, 2**20, 2**24
 
 
 def check_count(least: int = 1, **values: object) -> None:
@@ -10,6 +14,14 @@ def check_count(least: int = 1, **values: object) -> None:
     for name, value in values.items():
         if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
             raise UserError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def check_size(most: int, least: int = 1, **values: Any) -> None:
+    """Refuse any value that is not a whole number from `least` to `most`."""
+    check_count(least, **values)
+    for name, value in values.items():
+        if value > most:
+            raise UserError(f"{name} is {value:,}, and the limit is {most:,}")
 
 
 def check_share(**values: object) -> None:

@@ -6,12 +6,18 @@ from collections.abc import Callable
 import numpy as np
 
 import glassgrad as gg
-from glassgrad import Tensor, nn
+from glassgrad import Tensor, UserError, nn
 from glassgrad.nn import functional as F
+
+MOST_TABLE_ENTRIES = 2**26
 
 
 def angles(length: int, width: int) -> np.ndarray:
     """`position / 10000 ** (2i / width)`: [length, width / 2]."""
+    if length * width > MOST_TABLE_ENTRIES:
+        raise UserError(
+            f"{length:,} positions of width {width:,} pass the limit of {MOST_TABLE_ENTRIES:,} in all"
+        )
     return np.outer(np.arange(length), 10000.0 ** (-np.arange(0, width, 2) / width))
 
 
@@ -44,7 +50,10 @@ class Rotary(nn.Module):
 
     def __init__(self, length: int, head_width: int) -> None:
         theta = angles(length, head_width)
-        self.cos, self.sin = gg.tensor(np.cos(theta), gg.float32), gg.tensor(np.sin(theta), gg.float32)
+        self.cos, self.sin = (
+            gg.tensor(np.cos(theta), gg.float32),
+            gg.tensor(np.sin(theta), gg.float32),
+        )
 
     def forward(self, positions: Tensor) -> Callable[[Tensor], Tensor]:
         """The rotation of [batch, T, heads, head_width] at [batch, T]. It pairs a head's two halves."""

@@ -12,7 +12,13 @@ from glassgrad import Tensor, UserError, nn
 from glassgrad.nn import functional as F
 from glassgrad.plugins.models import translating
 from glassgrad.plugins.models.blocks import BlockConfig, Stack, initialise
-from glassgrad.plugins.models.options import check_choice, check_count
+from glassgrad.plugins.models.options import (
+    MOST_IDS,
+    MOST_LAYERS,
+    MOST_POSITIONS,
+    check_choice,
+    check_size,
+)
 from glassgrad.plugins.models.packing import Ids, Layout, Packed
 from glassgrad.plugins.models.positions import Sinusoidal
 from glassgrad.plugins.models.tokenizers import Tokenizer, load_tokenizer
@@ -31,20 +37,29 @@ class TransformerConfig(BlockConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count(source_vocab_size=self.source_vocab_size, target_vocab_size=self.target_vocab_size)
-        check_count(encoder_blocks=self.encoder_blocks, decoder_blocks=self.decoder_blocks)
-        check_count(2, max_length=self.max_length)
+        check_size(
+            MOST_IDS,
+            source_vocab_size=self.source_vocab_size,
+            target_vocab_size=self.target_vocab_size,
+        )
+        check_size(
+            MOST_LAYERS,
+            encoder_blocks=self.encoder_blocks,
+            decoder_blocks=self.decoder_blocks,
+        )
+        check_size(MOST_POSITIONS, least=2, max_length=self.max_length)
         check_choice("none", "target", "all", share_embeddings=self.share_embeddings)
 
 
 class PairBatch(NamedTuple):
-    """Packed sentence pairs. Apart from `source`, each field has an entry for each target token."""
+    """Packed sentence pairs. From `target` to `weight`, each field has an entry for each target token."""
 
     source: Packed
     target: Packed  # what the decoder reads: the begin token, then the sentence
     source_span: nn.Span  # where the token's own source sentence lies
     labels: np.ndarray  # what it should write: the sentence, then the end token
     weight: np.ndarray  # 0 for filler
+    sources_before: np.ndarray | int = 0  # source tokens in earlier parts of the same batch
 
 
 class Transformer(gg.Model):
@@ -109,15 +124,19 @@ class Transformer(gg.Model):
         """The head, or the embedding that it is tied to."""
         return {self.head or self.target_embedding: self.decoder.output_scale()}
 
+    def teacher_forced(self, batch: PairBatch) -> Tensor:
+        """The decoder's output when it reads the true targets: [T, width]."""
+        with gg.rows_from(batch.sources_before):
+            memories = self.encode(batch.source)
+        return self.decode(batch.target, memories, batch.source_span)
+
     def forward(self, batch: PairBatch) -> Tensor:
         """Logits under teacher forcing: [T, vocabulary]."""
-        x = self.decode(batch.target, self.encode(batch.source), batch.source_span)
-        return F.linear(x, *self.output_layer())
+        return F.linear(self.teacher_forced(batch), *self.output_layer())
 
     def loss(self, batch: PairBatch, reduction: str = "mean") -> Tensor:
         """Cross-entropy in nats, over the real targets. Labels are smoothed only in training."""
-        x = self.decode(batch.target, self.encode(batch.source), batch.source_span)
-        weight, bias = self.output_layer()
+        x, (weight, bias) = self.teacher_forced(batch), self.output_layer()
         smoothing = self.config.label_smoothing if self.training else 0.0
         return F.linear_cross_entropy(x, weight, batch.labels, bias, batch.weight, smoothing, reduction)
 

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+BITS = 24  # of a draw: as many as a float32 holds exactly
+STREAM_SPACING = 0x3C6EF35F  # odd and large, so that runs of positions that start so far apart rarely meet
+
 
 def scramble(x: Any, first: Any, second: Any) -> Any:
     """Mix uint32 values with a key of two words, by rounds of multiplying and folding high bits down."""

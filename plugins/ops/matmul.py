@@ -56,6 +56,7 @@ class Linear(Op):
 
     def forward(self, x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
         require(weight.ndim == 2 and x.shape[-1:] == weight.shape[1:], "the last dimensions must be equal")
+        require(all(b.shape == weight.shape[:1] for b in bias), "the bias needs one value for each output")
         return sum(bias, x @ weight.mT)
 
     def backward(self, grad: Tensor, out: Tensor, x: Tensor, weight: Tensor, *bias: Tensor) -> Any:

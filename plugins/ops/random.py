@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from glassgrad import Example, Op, Tensor, arange, float32, require, uint32, where
-from glassgrad.plugins.ops.hashing import scramble
+from glassgrad.plugins.ops.hashing import BITS, scramble
 from glassgrad.tensors import Shape
 
-KEY = np.array(2**40 + 12345)
-BITS = 24  # as many as a float32 holds exactly
+KEY, FIRST_ROW = np.array(2**40 + 12345), np.array(7)
 
 
 def key_words(key: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,10 +19,19 @@ def key_words(key: Tensor) -> tuple[Tensor, Tensor]:
     return first, scramble(high, first, low)
 
 
-def random_bits(key: Tensor, shape: Shape) -> Tensor:
-    """An integer below `2 ** BITS` for each element."""
-    positions = arange(math.prod(shape)).reshape(shape).to(uint32)
+def positions_in(shape: Shape) -> Tensor:
+    """Each element's place, counted row by row."""
+    return arange(math.prod(shape)).reshape(shape).to(uint32)
+
+
+def random_bits(key: Tensor, positions: Tensor) -> Tensor:
+    """An integer below `2 ** BITS` for each uint32 position."""
     return scramble(positions, *key_words(key)) >> (32 - BITS)
+
+
+def dropped(x: Tensor, p: float, key: Tensor, positions: Tensor) -> Tensor:
+    """Zero where a position's random bits fall below `p`; elsewhere, `x / (1 - p)`."""
+    return where(random_bits(key, positions) < drop_below(p), 0, x * (1 / (1 - p)))
 
 
 def drop_below(p: float) -> int:
@@ -39,17 +47,21 @@ class Uniform(Op):
     examples = [Example(KEY, shape=(3, 19))]
 
     def forward(self, key: Tensor) -> Tensor:
-        return random_bits(key, self.shape).to(float32) * 2.0**-BITS
+        return random_bits(key, positions_in(self.shape)).to(float32) * 2.0**-BITS
 
 
 class Dropout(Op):
-    """Zero with probability `p`, else divide by `1 - p`. Backward draws the same mask again from the key."""
+    """Zero with probability `p`, else divide by `1 - p`. Backward draws the same mask again from the key.
+
+    `first_row` is where the rows of `x` begin in the whole batch, so a part of it gets that part of the mask.
+    """
 
     p: float
-    examples = [Example((2, 3, 19), KEY, p=0.3)]
+    examples = [Example((2, 3, 19), KEY, FIRST_ROW, p=0.3)]
 
-    def forward(self, x: Tensor, key: Tensor) -> Tensor:
-        return where(random_bits(key, x.shape) < drop_below(self.p), 0, x * (1 / (1 - self.p)))
+    def forward(self, x: Tensor, key: Tensor, first_row: Tensor) -> Tensor:
+        before = (first_row * math.prod(x.shape[-1:])).to(uint32)
+        return dropped(x, self.p, key, positions_in(x.shape) + before)
 
-    def backward(self, grad: Tensor, out: Tensor, x: Tensor, key: Tensor) -> Any:
-        return self.forward(grad, key), None
+    def backward(self, grad: Tensor, out: Tensor, x: Tensor, key: Tensor, first_row: Tensor) -> Any:
+        return self.forward(grad, key, first_row), None, None

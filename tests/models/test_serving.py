@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import json
 import subprocess
 import sys
 import weakref
@@ -27,7 +28,10 @@ def classifier(**options):
 
 JOBS = {
     "transformer": (translator, lambda model, i: model.translate(TEXTS[i], beam=4)),
-    "lm": (language_model, lambda model, i: model.generate(TEXTS[i], 20, seed=i, stop_at_end=False)),
+    "lm": (
+        language_model,
+        lambda model, i: model.generate(TEXTS[i], 20, seed=i, stop_at_end=False),
+    ),
     "mlp": (classifier, lambda model, i: model.classify(IMAGES[i])),
 }
 
@@ -97,7 +101,10 @@ def test_classify_takes_files_pictures_and_arrays(tmp_path):
     picture[15:75, 30:38] = 0
     Image.fromarray(picture).save(path := tmp_path / "one.png")
     prediction = model.classify(path)
-    assert model.classify([str(path), Image.fromarray(picture)]) == [prediction, model.classify(picture)]
+    assert model.classify([str(path), Image.fromarray(picture)]) == [
+        prediction,
+        model.classify(picture),
+    ]
     assert model.classify(Image.fromarray(picture)) == prediction
     assert [p.label for p in model.classify(IMAGES / 255)] == model.probabilities(IMAGES).argmax(1).tolist()
     with pytest.raises(gg.UserError, match="784"):
@@ -122,3 +129,23 @@ def test_classify_takes_files_pictures_and_arrays(tmp_path):
 def test_a_bad_option_is_named(bad):
     with pytest.raises(gg.UserError, match=next(iter(bad))):
         language_model(**bad)
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("lm", {"blocks": 10**9}),
+        ("lm", {"context": 10**12}),
+        ("lm", {"context": 2**20, "width": 2**12, "positions": "sinusoidal"}),
+        ("lm", {"vocab_size": 10**12}),
+        ("transformer", {"decoder_blocks": 10**9}),
+        ("transformer", {"width": 10**10}),
+        ("mlp", {"hidden": [8] * 10**5}),
+    ],
+)
+def test_a_checkpoint_with_absurd_sizes_is_refused_before_it_is_built(tmp_path, name, sizes):
+    JOBS[name][0]().save(tmp_path / "model")
+    saved = json.loads((path := tmp_path / "model" / "config.json").read_bytes())
+    path.write_text(json.dumps(saved | {"config": saved["config"] | sizes}))
+    with pytest.raises(gg.UserError, match="limit"):
+        gg.load(tmp_path / "model")

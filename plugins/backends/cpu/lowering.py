@@ -13,7 +13,13 @@ from glassgrad.op import Op, Strides
 from glassgrad.passes.layout import is_contiguous, stretched
 from glassgrad.plugins.backends.copies import loops_of, table_copy
 from glassgrad.plugins.backends.cpu import host, products
-from glassgrad.plugins.backends.cpu.launch import Argument, ErrorWords, Launch, parts_for, written_kernel
+from glassgrad.plugins.backends.cpu.launch import (
+    Argument,
+    ErrorWords,
+    Launch,
+    parts_for,
+    written_kernel,
+)
 from glassgrad.plugins.backends.cpu.loops import launch_loop
 from glassgrad.plugins.backends.kernels import plugin_kernel
 from glassgrad.plugins.ops.random import drop_below
@@ -90,10 +96,10 @@ def _rows(plan: Plan, action: Action, threads: int) -> Launches:
 def _attention(plan: Plan, action: Action, threads: int) -> Launches:
     op: Any = action.op
     if backward := isinstance(op, Gradient):
-        op, (grad, out, log_total, q, k, v, start, stop, *key) = op.op, action.inputs
+        op, (grad, out, log_total, q, k, v, start, stop, *draw) = op.op, action.inputs
         tensors = [q, k, v, out, grad, *action.outputs]
     else:
-        (q, k, v, start, stop, *key), (out, log_total) = action.inputs, action.outputs
+        (q, k, v, start, stop, *draw), (out, log_total) = action.inputs, action.outputs
         tensors = [q, k, v, out]
     (batch, queries, heads, width), (_, keys, _, value_width) = q.shape, v.shape
     jobs = batch * heads * (1 if backward else math.ceil(queries / host.QUERIES))
@@ -101,9 +107,13 @@ def _attention(plan: Plan, action: Action, threads: int) -> Launches:
     parts = parts_for(work, threads, jobs)
     scale, keep_scale = (np.array(x, np.float32) for x in (op.scale, 1 / (1 - op.dropout)))
     args: list[Argument] = [batch, queries, keys, heads, width, value_width, parts]
-    args += [scale, keep_scale, drop_below(op.dropout), key[0] if key else 0, log_total]
+    args += [scale, keep_scale, drop_below(op.dropout), *(draw or (0, 0)), log_total]
     for x in (start, stop):
-        args += [x, *stretched(x.shape, plan.layout(x).strides, (batch, queries)), x.dtype.itemsize]
+        args += [
+            x,
+            *stretched(x.shape, plan.layout(x).strides, (batch, queries)),
+            x.dtype.itemsize,
+        ]
     for x in tensors:
         args += [x, *plan.layout(x).strides[:3]]
     if queries == 1 and not backward and not op.dropout:
@@ -111,7 +121,10 @@ def _attention(plan: Plan, action: Action, threads: int) -> Launches:
     else:
         scratch = 2 * 4 * host.QUERIES * (keys + max(width, value_width) + host.LANES)
         yield Launch(
-            written_kernel("attention.backward" if backward else "attention.forward"), args, parts, scratch
+            written_kernel("attention.backward" if backward else "attention.forward"),
+            args,
+            parts,
+            scratch,
         )
 
 

@@ -43,8 +43,8 @@ class AttentionArguments:
     """
 
     batch, queries, keys, heads, width, value_width, parts = range(7)
-    scale, keep_scale, drop_below, key, log_total = range(7, 12)
-    start, stop, q, k, v, out, grad, dq, dk, dv = range(12, 52, 4)
+    scale, keep_scale, drop_below, key, first_row, log_total = range(7, 13)
+    start, stop, q, k, v, out, grad, dq, dk, dv = range(13, 53, 4)
 
 
 @_constants

@@ -27,12 +27,16 @@ from glassgrad.plugins.backends.cpu.kernels.vectors import (
     uint32,
     where,
 )
-from glassgrad.plugins.ops import hashing, random
+from glassgrad.plugins.ops import hashing
 
 NO_SCORE = -math.inf
-UNUSED_BITS = 32 - random.BITS
+UNUSED_BITS = 32 - hashing.BITS
 _by_query = Width(QUERIES)
-load_queries, splat_queries, ramp_queries = _by_query.load, _by_query.splat, _by_query.ramp
+load_queries, splat_queries, ramp_queries = (
+    _by_query.load,
+    _by_query.splat,
+    _by_query.ramp,
+)
 score_tile, mix_tile = make_tile(QUERIES, padded=True), make_tile(NARROW, padded=False)
 scramble = helper(hashing.scramble)
 
@@ -68,7 +72,10 @@ def _spans(args: Any, batch: int, query: int, count: int, memory: int) -> Any:
         bounds[QUERIES + lane] = bound(args, At.stop, batch, own)
         if bounds[lane] < bounds[QUERIES + lane]:
             first, last = min(first, bounds[lane]), max(last, bounds[QUERIES + lane])
-    starts, stops = load_queries(bounds, 0, QUERIES), load_queries(bounds, QUERIES, QUERIES)
+    starts, stops = (
+        load_queries(bounds, 0, QUERIES),
+        load_queries(bounds, QUERIES, QUERIES),
+    )
     return starts, stops, min(first, last), max(last - first, 0)
 
 
@@ -80,7 +87,19 @@ def _products(out: Any, packed: Any, by_key: Any, keys: int, by_query: Any, coun
     for key in range(0, keys, TILE_ROWS):
         left = advance(rows, key * stride)
         corner = advance(out, key * QUERIES)
-        score_tile(corner, QUERIES, left, stride, 1, packed, QUERIES, keys - key, QUERIES, width, False)
+        score_tile(
+            corner,
+            QUERIES,
+            left,
+            stride,
+            1,
+            packed,
+            QUERIES,
+            keys - key,
+            QUERIES,
+            width,
+            False,
+        )
 
 
 @helper
@@ -89,18 +108,37 @@ def _mix(out: Any, weights: Any, by_key: bool, values: Any, keys: int, count: in
     rows, depth, row_step, step = (keys, count, QUERIES, 1) if by_key else (count, keys, 1, QUERIES)
     for i in range(0, rows, TILE_ROWS):
         for j in range(0, width, NARROW):
-            corner, left = advance(out[0], i * out[1] + j), advance(weights, i * row_step)
+            corner, left = (
+                advance(out[0], i * out[1] + j),
+                advance(weights, i * row_step),
+            )
             right, stride = advance(values[0], j), values[1]
-            mix_tile(corner, out[1], left, row_step, step, right, stride, rows - i, width - j, depth, by_key)
+            mix_tile(
+                corner,
+                out[1],
+                left,
+                row_step,
+                step,
+                right,
+                stride,
+                rows - i,
+                width - j,
+                depth,
+                by_key,
+            )
 
 
 @helper
-def _dropout_stream(args: Any, first_query: int) -> Any:
-    """Each query's first position among all the weights, and the key's words, as `ops.random` has them."""
-    key = integer_at(args[At.key], 8, 0) if args[At.drop_below] else 0
+def _dropout_stream(args: Any, batch: int, query: int, head: int, starts: Any) -> Any:
+    """Each query's random position for key 0, and the random key's words, as `Attention.drop` has them."""
+    key = row = 0
+    if args[At.drop_below]:
+        key, row = integer_at(args[At.key], 8, 0), integer_at(args[At.first_row], 8, 0)
+    rows = ramp_queries() + (row + batch * args[At.queries] + query)
+    positions = cast(rows * args[At.heads] + head, uint32) * hashing.STREAM_SPACING - cast(starts, uint32)
     low, high = splat_queries(uint32(key)), splat_queries(uint32(key >> 32))
     word = scramble(low, high, high)
-    return cast((ramp_queries() + first_query) * args[At.keys], uint32), word, scramble(high, word, low)
+    return positions, word, scramble(high, word, low)
 
 
 @helper
@@ -129,10 +167,20 @@ def forward(args: Any, part: int, scratch: int) -> None:
     blocks = (queries + QUERIES - 1) // QUERIES
     jobs = args[At.batch] * blocks * heads
     for job in range(jobs * part // args[At.parts], jobs * (part + 1) // args[At.parts]):
-        batch, query, head = job // (blocks * heads), job // heads % blocks * QUERIES, job % heads
-        count, place = min(queries - query, QUERIES), (batch * heads + head) * queries + query
+        batch, query, head = (
+            job // (blocks * heads),
+            job // heads % blocks * QUERIES,
+            job % heads,
+        )
+        count, place = (
+            min(queries - query, QUERIES),
+            (batch * heads + head) * queries + query,
+        )
         starts, stops, first, keys = _spans(args, batch, query, count, scratch)
-        q, k = head_of(args, At.q, batch, query, head), head_of(args, At.k, batch, first, head)
+        q, k = (
+            head_of(args, At.q, batch, query, head),
+            head_of(args, At.k, batch, first, head),
+        )
         _products(scores, packed, k, keys, q, count, width)
 
         peak = splat_queries(float32(NO_SCORE))
@@ -150,13 +198,19 @@ def forward(args: Any, part: int, scratch: int) -> None:
         total = where(total == 0.0, 1.0, total)
         store(pointer(args[At.log_total], float32), place, count, peak + log(total))
 
-        stream, share = _dropout_stream(args, place), 1.0 / total
+        stream, share = _dropout_stream(args, batch, query, head, starts), 1.0 / total
         for key in range(keys):
             weight = load_queries(scores, key * QUERIES, QUERIES) * share
             store(
-                scores, key * QUERIES, QUERIES, _dropped(weight, stream, first + key, drop_below, keep_scale)
+                scores,
+                key * QUERIES,
+                QUERIES,
+                _dropped(weight, stream, first + key, drop_below, keep_scale),
             )
-        out, v = head_of(args, At.out, batch, query, head), head_of(args, At.v, batch, first, head)
+        out, v = (
+            head_of(args, At.out, batch, query, head),
+            head_of(args, At.v, batch, first, head),
+        )
         _mix(out, scores, False, v, keys, count, value_width)
 
 
@@ -194,8 +248,14 @@ def backward(args: Any, part: int, scratch: int) -> None:
         for query in range(0, queries, QUERIES):
             count, place = min(queries - query, QUERIES), job * queries + query
             starts, stops, first, keys = _spans(args, batch, query, count, scratch)
-            q, k = head_of(args, At.q, batch, query, head), head_of(args, At.k, batch, first, head)
-            grad, v = head_of(args, At.grad, batch, query, head), head_of(args, At.v, batch, first, head)
+            q, k = (
+                head_of(args, At.q, batch, query, head),
+                head_of(args, At.k, batch, first, head),
+            )
+            grad, v = (
+                head_of(args, At.grad, batch, query, head),
+                head_of(args, At.v, batch, first, head),
+            )
             _products(weights, packed, k, keys, q, count, width)
             _products(d_scores, packed, v, keys, grad, count, value_width)
 
@@ -204,14 +264,23 @@ def backward(args: Any, part: int, scratch: int) -> None:
             expected = splat_queries(float32(0))
             for at in range(0, value_width * QUERIES, QUERIES):
                 expected = fma(
-                    load_queries(packed, at, QUERIES), load_queries(packed_out, at, QUERIES), expected
+                    load_queries(packed, at, QUERIES),
+                    load_queries(packed_out, at, QUERIES),
+                    expected,
                 )
 
             log_total = load_queries(pointer(args[At.log_total], float32), place, count)
-            stream = _dropout_stream(args, place)
+            stream = _dropout_stream(args, batch, query, head, starts)
             for key in range(keys):
-                at, seen = key * QUERIES, (starts <= first + key) & (stops > first + key)
-                weight = where(seen, exp(load_queries(weights, at, QUERIES) * scale - log_total), 0.0)
+                at, seen = (
+                    key * QUERIES,
+                    (starts <= first + key) & (stops > first + key),
+                )
+                weight = where(
+                    seen,
+                    exp(load_queries(weights, at, QUERIES) * scale - log_total),
+                    0.0,
+                )
                 kept = _dropped(weight, stream, first + key, drop_below, keep_scale)
                 store(weights, at, QUERIES, kept)
                 store(
@@ -220,6 +289,30 @@ def backward(args: Any, part: int, scratch: int) -> None:
                     QUERIES,
                     (kept * load_queries(d_scores, at, QUERIES) - weight * expected) * scale,
                 )
-            _mix(head_of(args, At.dq, batch, query, head), d_scores, False, k, keys, count, width)
-            _mix(head_of(args, At.dk, batch, first, head), d_scores, True, q, keys, count, width)
-            _mix(head_of(args, At.dv, batch, first, head), weights, True, grad, keys, count, value_width)
+            _mix(
+                head_of(args, At.dq, batch, query, head),
+                d_scores,
+                False,
+                k,
+                keys,
+                count,
+                width,
+            )
+            _mix(
+                head_of(args, At.dk, batch, first, head),
+                d_scores,
+                True,
+                q,
+                keys,
+                count,
+                width,
+            )
+            _mix(
+                head_of(args, At.dv, batch, first, head),
+                weights,
+                True,
+                grad,
+                keys,
+                count,
+                value_width,
+            )
