@@ -6,6 +6,8 @@ defaults:
   - optim: adamw
   - model: transformer
   - experiment: null
+  - sweep: null
+  - launcher: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -42,10 +44,10 @@ score:
   tokenize: 13a        # sacreBLEU's tokenizer: 13a, none, intl, char or zh
   lowercase: false
 
-# A run writes its own folder, so Hydra writes nothing but a multirun's summary.
+# Runs and sweeps make their own folders, so Hydra writes nothing but a sweeper's summary.
 hydra:
   output_subdir: null
   run:
     dir: .
-  sweep:
-    dir: runs/sweep-${now:%Y%m%d-%H%M%S-%f}
+  job:
+    name: glassgrad

@@ -18,7 +18,8 @@ COMMANDS = {
     "classify": "read pictures of digits",
     "evaluate": "score a model on data",
     "export": "write a model for use elsewhere",
-    "resume": "continue a run",
+    "register": "put a run's model in MLflow's registry, to be served",
+    "resume": "continue a run or a sweep",
     "inspect": "see a model's actions, graph, memory, time and attention",
     "check": "verify ops, kernels, models and backends",
     "plugins": "list what is installed",
@@ -33,7 +34,8 @@ training:
   glassgrad model=transformer                     a built-in sample; also lm, mlp, gpt2
   glassgrad experiment=translation seed=1         a recipe on public data
   glassgrad model=lm data.path=notes/ train.minutes=10
-  glassgrad -m experiment=mnist optim.lr=1e-3,3e-3
+  glassgrad -m experiment=mnist optim.lr=1e-3,3e-3 seed=0,1,2
+  glassgrad experiment=mnist sweep=grid           also seeds, optuna; launcher=joblib, ray, slurm
   glassgrad experiment=mnist --cfg job            print every key and its value
 
 recipes:
@@ -78,5 +80,7 @@ def dispatch(arguments: list[str]) -> None:
         raise UserError(f"there is no command {word!r}; {did_you_mean(word, COMMANDS)}")
     else:
         from glassgrad.experiments.launch import launch
+        from glassgrad.experiments.overrides import is_sweep
+        from glassgrad.experiments.sweeps.sweep import start_sweep
 
-        launch(arguments)
+        (start_sweep if is_sweep(arguments) else launch)(arguments)

@@ -1,19 +1,27 @@
-"""From what people type to what Hydra's grammar needs."""
+"""From what people type to what Hydra's grammar needs, and back."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from glassgrad.experiments.run_folder import flatten
+
 PATH_KEYS = {"run_dir", "data.path", "data.source", "data.target", "model.pretrained"}
 TEXT_KEYS = {"sample.prompt", "data.pattern", "data.separator"}
+SHORT_KEYS = {"precision": "backend.precision"}
 
 # Giving one key of a set replaces whichever of that set the recipe chose.
 ALTERNATIVES = (
     ("train.steps", "train.epochs", "train.minutes"),
     ("train.batch_size", "train.batch_tokens"),
 )
+
+MULTIRUN = {"-m", "--multirun"}
+OTHER_MODES = {"-r", "--run", "-c", "--cfg", "-i", "--info", "--hydra-help"}
 
 
 def quote(text: str) -> str:
@@ -23,26 +31,53 @@ def quote(text: str) -> str:
     return QuotedString(escaped, Quote.single).with_quotes()
 
 
+def is_override(argument: str) -> bool:
+    """Whether an argument sets or deletes a key, rather than being a flag or a flag's value."""
+    return argument.startswith("~") or ("=" in argument and not argument.startswith("-"))
+
+
+def key_of(override: str) -> str:
+    """The key that an override sets or deletes."""
+    return override.partition("=")[0].lstrip("+~")
+
+
+def is_sweep(arguments: Sequence[str]) -> bool:
+    """Whether a command line asks for a sweep. Choosing a `sweep` or a launcher implies `-m`."""
+    words = {key_of(argument) for argument in arguments if "=" in argument or argument.startswith("-")}
+    asking = MULTIRUN | {"sweep", "launcher", "hydra/sweeper", "hydra/launcher"}
+    return bool(words & asking) and not words & OTHER_MODES
+
+
 def for_hydra(arguments: Sequence[str]) -> list[str]:
     """Rewrite a command line so that paths and prompts arrive unchanged and lengths replace each other."""
-    sweeping = bool({"-m", "--multirun"} & set(arguments))
-    rewritten, given = [], {}
-    for argument in arguments:
-        name, equals, value = argument.partition("=")
-        key = name.lstrip("+")
+    sweeping = is_sweep(arguments)
+    overrides, given = [], {}
+    for override in filter(is_override, arguments):
+        name, equals, value = override.partition("=")
+        name = SHORT_KEYS.get(name, name)
+        key = key_of(name)
         if equals and key in PATH_KEYS | TEXT_KEYS:
-            several = sweeping and key in PATH_KEYS - {"run_dir"} and not os.path.exists(value)
+            several = sweeping and key in PATH_KEYS and not os.path.exists(value)
             value = ",".join(map(quote, value.split(","))) if several else quote(value)
         if equals:
             given[key] = value
-        rewritten.append(name + equals + value)
+        overrides.append(name + equals + value)
 
-    added = [f"hydra.sweep.dir={given['run_dir']}"] if sweeping and "run_dir" in given else []
     for keys in ALTERNATIVES:
         if any(given.get(key, "null") != "null" for key in keys):
-            added += [f"{key}=null" for key in keys if key not in given]
+            overrides += [f"{key}=null" for key in keys if key not in given]
 
     # Hydra takes its overrides as one unbroken list, so the flags go after them.
-    overrides = [argument for argument in rewritten if "=" in argument and not argument.startswith("-")]
-    flags = [argument for argument in rewritten if argument not in overrides]
-    return [*overrides, *added, *flags]
+    return overrides + [argument for argument in arguments if not is_override(argument)]
+
+
+def as_typed(overrides: Sequence[str], config: dict[str, Any]) -> list[str]:
+    """What to type for the `config` that Hydra made of these overrides: the inverse of `for_hydra`."""
+    values, typed = dict(flatten(config)), {key_of(override): override for override in overrides}
+    for key in typed.keys() & (PATH_KEYS | TEXT_KEYS) & values.keys():
+        typed[key] = f"{typed[key].partition('=')[0]}={values[key]}"
+    for keys in ALTERNATIVES:
+        if typed.keys() & keys:
+            typed = {key: override for key, override in typed.items() if key not in keys}
+            typed |= {key: f"{key}={json.dumps(values[key])}" for key in keys if values[key] is not None}
+    return list(typed.values())

@@ -9,12 +9,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
 from filelock import FileLock, Timeout
 
 from glassgrad import UserError, checkpoint
+from glassgrad.experiments.provenance import provenance
 
 RUNS = Path("runs")
 Row = dict[str, Any]
@@ -50,23 +51,15 @@ class Journal:
         replace_text(self.path, "".join(kept))
 
 
-class RunFolder:
-    """The files of one run."""
+class Folder:
+    """What the folder of a run and that of a sweep have in common."""
 
     def __init__(self, path: str | Path) -> None:
         self.name = str(path)  # as the user gave it, for messages
         self.path = Path(path).expanduser().absolute()
-        self.config = self.path / "config.yaml"
-        self.origin = self.path / "run.json"
-        self.result = self.path / "result.json"
-        self.report = self.path / "report.html"
-        self.last = self.path / "last"
-        self.best = self.path / "best"
-        self.metrics = Journal(self.path / "metrics.jsonl")
-        self.samples = Journal(self.path / "samples.jsonl")
 
     @classmethod
-    def fresh(cls, name: str) -> "RunFolder":
+    def fresh(cls, name: str) -> Self:
         """A new folder under runs/. Making it is the test, so two runs cannot get the same one."""
         RUNS.mkdir(exist_ok=True)
         stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
@@ -79,27 +72,16 @@ class RunFolder:
             break
         return cls(path)
 
-    def is_run(self) -> bool:
-        """Whether a run has claimed this folder."""
-        return self.origin.is_file()
-
-    def is_saved(self) -> bool:
-        """Whether there is a `last/` to resume from."""
-        return checkpoint.locate(self.last).exists()
-
     def check_free(self) -> None:
-        """Refuse a folder that holds a run, or files that a run would overwrite."""
-        if self.is_run():
-            raise UserError(
-                f"{self.name} already holds a run: choose another run_dir, "
-                f"or continue it with `{self.command('resume')}`"
-            )
+        """Refuse a folder that holds a run or a sweep."""
+        for kind in ("run", "sweep"):
+            if (self.path / f"{kind}.json").is_file():
+                raise UserError(
+                    f"{self.name} already holds a {kind}: choose another run_dir, "
+                    f"or continue it with `{self.command('resume')}`"
+                )
         if self.path.is_file():
             raise UserError(f"run_dir {self.name} is a file, not a folder")
-        journals = self.metrics.path, self.samples.path
-        for path in (self.config, self.result, self.report, self.last, self.best, *journals):
-            if path.exists():
-                raise UserError(f"{self.name} already holds a {path.name}: choose another run_dir")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -115,15 +97,49 @@ class RunFolder:
         finally:
             lock.release()
 
+    def command(self, word: str, *arguments: str) -> str:
+        """A command on this folder, ready to paste."""
+        return shlex.join(["glassgrad", word, self.name, *arguments])
+
+
+class RunFolder(Folder):
+    """The files of one run."""
+
+    def __init__(self, path: str | Path) -> None:
+        super().__init__(path)
+        self.config = self.path / "config.yaml"
+        self.origin = self.path / "run.json"
+        self.result = self.path / "result.json"
+        self.report = self.path / "report.html"
+        self.last = self.path / "last"
+        self.best = self.path / "best"
+        self.metrics = Journal(self.path / "metrics.jsonl")
+        self.samples = Journal(self.path / "samples.jsonl")
+
+    def is_run(self) -> bool:
+        """Whether a run has claimed this folder."""
+        return self.origin.is_file()
+
+    def is_saved(self) -> bool:
+        """Whether there is a `last/` to resume from."""
+        return checkpoint.locate(self.last).exists()
+
+    def check_free(self) -> None:
+        """Refuse a folder that holds a run, or files that a run would overwrite."""
+        super().check_free()
+        journals = self.metrics.path, self.samples.path
+        for path in (self.config, self.result, self.report, self.last, self.best, *journals):
+            if path.exists():
+                raise UserError(f"{self.name} already holds a {path.name}: choose another run_dir")
+
     def claim(self, config: dict[str, Any], data_digest: str) -> None:
         """Record a new run here. The caller holds the lock."""
         self.check_free()
         self.write_config(config)
-        origin = {"id": uuid.uuid4().hex, "data_digest": data_digest, "launched_in": os.getcwd()}
-        replace_text(self.origin, json.dumps(origin, indent=2) + "\n")
+        write_json(self.origin, new_origin() | {"data_digest": data_digest, "provenance": provenance()})
 
-    def read_origin(self) -> dict[str, str]:
-        """The run's `id`, its `data_digest`, and the folder that it was `launched_in`."""
+    def read_origin(self) -> Row:
+        """What `new_origin` gave, with the run's `data_digest` and `provenance`."""
         return json.loads(self.origin.read_text("utf-8"))
 
     def write_config(self, config: dict[str, Any]) -> None:
@@ -147,11 +163,30 @@ class RunFolder:
 
     def write_result(self, result: Row) -> None:
         """Save the figures of a finished run."""
-        replace_text(self.result, json.dumps(result, indent=2) + "\n")
+        write_json(self.result, result)
 
-    def command(self, word: str, *arguments: str) -> str:
-        """A command on this run, ready to paste."""
-        return shlex.join(["glassgrad", word, self.name, *arguments])
+    def read_result(self) -> Row:
+        """The figures of a finished run."""
+        return json.loads(self.result.read_text("utf-8"))
+
+
+def new_origin() -> Row:
+    """A new `id`, the time at which the work `began`, and the folder that it was `launched_in`."""
+    return {"id": uuid.uuid4().hex, "began": round(time.time(), 3), "launched_in": os.getcwd()}
+
+
+def flatten(config: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A nested config as dotted keys and their values."""
+    for key, value in config.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def write_json(path: Path, content: Row) -> None:
+    """Replace a JSON file."""
+    replace_text(path, json.dumps(content, indent=2) + "\n")
 
 
 def replace_text(path: Path, text: str) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from glassgrad import UserError
 from glassgrad.experiments.commands import flags
+from glassgrad.experiments.tracking import store
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,9 +15,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("out", metavar="OUT", type=Path, help="a new or empty folder")
     parser.add_argument(
         "--format",
-        choices=("glassgrad", "hf"),
+        choices=("glassgrad", "hf", "mlflow"),
         default="glassgrad",
-        help="hf: a GPT-2 folder that transformers loads, with any LoRA merged",
+        help="hf: a GPT-2 folder that transformers loads, with any LoRA merged; mlflow: a model to serve",
     )
 
 
@@ -27,6 +28,11 @@ def run(arguments: Namespace) -> None:
         raise UserError(f"{out} is taken: give a new or empty folder")
     if arguments.format == "hf":
         flags.load_model(arguments, "export_hf").export_hf(out)
+    elif arguments.format == "mlflow":
+        store.prepare_process()
+        from glassgrad.experiments.tracking.packing import save_mlflow_model
+
+        save_mlflow_model(flags.load_model(arguments, "save"), out, arguments.backend)
     else:
         flags.load_model(arguments, "save").save(out)
     print(out)

@@ -30,18 +30,18 @@ def run(arguments: Namespace) -> None:
     if not re.fullmatch(r"\w[\w.-]*", name := arguments.name or config["name"]):
         raise UserError(f"{name!r} cannot name a model: give --name letters, digits, dots and dashes")
     model = flags.load_model(arguments, "save")
+    where = "" if store.users_uri() else f"MLFLOW_TRACKING_URI={shlex.quote(store.local_uri())} "
 
     store.prepare_process()
-    from mlflow.exceptions import MlflowException
-
     from glassgrad.experiments.tracking.packing import register
 
     try:
         uri = register(folder, model, name, arguments.backend)
-    except (MlflowException, OSError) as error:  # the message may hold the store's password
+    except UserError:
+        raise
+    except Exception as error:  # the message may hold the store's password
         kind = getattr(error, "error_code", type(error).__name__)
         raise UserError(f"MLflow did not take the model ({kind}): is its store up and writable?") from None
     print(uri)
-    where = "" if store.users_uri() else f"MLFLOW_TRACKING_URI={shlex.quote(store.local_uri())} "
     serve = f"mlflow models serve -m {uri} --env-manager local --port 5001"
     log.info("To serve it:\n  MLFLOW_DISABLE_TELEMETRY=true %s%s", where, serve)

@@ -1,15 +1,17 @@
-"""Continue a run from its last checkpoint, exactly as if it had never stopped."""
+"""Continue a run from its last checkpoint, exactly as if it had never stopped; or finish a sweep."""
 
 from argparse import ArgumentParser, Namespace
 
+from glassgrad import UserError
 from glassgrad.experiments.run_folder import RunFolder
+from glassgrad.experiments.sweeps.folder import SweepFolder
 
 LENGTHS = {"steps": int, "epochs": float, "minutes": float}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the flags."""
-    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("run", metavar="RUN", help="the folder of a run or of a sweep")
     for name, kind in LENGTHS.items():
         parser.add_argument(f"--{name}", type=kind, metavar="N", help=f"end after N {name} in all")
     parser.add_argument("--backend", help="instead of the run's own")
@@ -17,6 +19,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     """Resume, to the run's own end or to a new one."""
+    if (sweep := SweepFolder(arguments.run)).is_sweep():
+        from glassgrad.experiments.sweeps.sweep import resume_sweep
+
+        if given := [name for name in (*LENGTHS, "backend") if getattr(arguments, name) is not None]:
+            raise UserError(f"--{given[0]} is for one run, such as {sweep.trial('0').name}, not for a sweep")
+        resume_sweep(sweep)
+        return
+
     from glassgrad.experiments.runs import resume_run
     from glassgrad.experiments.settings import Settings, checked
 

@@ -1,1 +1,1 @@
-"""MLflow as a mirror of the run folder. Only a child process ever imports it."""
+"""MLflow as a mirror of the run folder. A process that trains never imports it."""

@@ -4,26 +4,40 @@ import contextlib
 import json
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 from types import TracebackType
 
 from glassgrad.experiments.console import log
-from glassgrad.experiments.run_folder import RunFolder
+from glassgrad.experiments.run_folder import Folder
 from glassgrad.experiments.tracking import store
 
 PATIENCE_SECONDS = 45  # for the mirror to catch up, once the run is over
 
+_mirrored_elsewhere = ContextVar("mirrored_elsewhere", default=False)
+
+
+@contextlib.contextmanager
+def mirrored_elsewhere() -> Iterator[None]:
+    """Inside `with`, a Tracker does nothing: a sweep has one mirror for all its trials."""
+    token = _mirrored_elsewhere.set(True)
+    try:
+        yield
+    finally:
+        _mirrored_elsewhere.reset(token)
+
 
 class Tracker:
-    """Inside `with`, a low-priority child copies the followed run to MLflow.
+    """Inside `with`, a low-priority child copies the followed run or sweep to MLflow.
 
     The child starts at once, so that it imports MLflow while this process reads the data. Training
     never waits for it, and nothing that it does can cost more than one warning.
     """
 
     def __init__(self, enabled: bool) -> None:
-        self.enabled = enabled
+        self.enabled = enabled and not _mirrored_elsewhere.get()
         self.child: subprocess.Popen[str] | None = None
-        self.folder: RunFolder | None = None
+        self.folder: Folder | None = None
 
     def __enter__(self) -> "Tracker":
         if self.enabled:
@@ -38,10 +52,10 @@ class Tracker:
             )
         return self
 
-    def follow(self, folder: RunFolder) -> None:
-        """Mirror this run from now on."""
+    def follow(self, folder: Folder | None) -> None:
+        """Mirror this folder from now on. After None, there is nothing to wait for at the end."""
         self.folder = folder
-        if self.child and self.child.stdin:
+        if folder and self.child and self.child.stdin:
             with contextlib.suppress(OSError):  # a child that died is reported at the end
                 print(json.dumps(str(folder.path)), file=self.child.stdin, flush=True)
 

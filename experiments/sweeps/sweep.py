@@ -1,0 +1,150 @@
+"""A sweep from end to end. Resuming is the same sweep again, in which finished trials only report."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from contextlib import chdir, suppress
+from importlib.resources import files
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from glassgrad import UserError
+from glassgrad.experiments.console import log
+from glassgrad.experiments.interrupts import Interrupted
+from glassgrad.experiments.launch import one_line, run_hydra
+from glassgrad.experiments.overrides import (
+    MULTIRUN,
+    as_typed,
+    for_hydra,
+    is_override,
+    is_sweep,
+    key_of,
+    quote,
+)
+from glassgrad.experiments.run_folder import replace_text
+from glassgrad.experiments.sweeps import ranking
+from glassgrad.experiments.sweeps.folder import SweepFolder, Trial
+from glassgrad.experiments.sweeps.stopping import SweepStop
+from glassgrad.experiments.sweeps.trials import Trials, first_line
+from glassgrad.experiments.tracking.tracker import Tracker
+from glassgrad.plugins.ranks import world
+
+FOLDER_KEYS = ("run_dir", "hydra.sweep.dir")
+
+
+def start_sweep(typed: Sequence[str]) -> None:
+    """Run the sweep that a command line asks for, in a new folder."""
+    refuse_ranks()
+    given = [x for x in typed if is_override(x) and key_of(x) in FOLDER_KEYS]
+    arguments = [x for x in for_hydra([x for x in typed if x not in given]) if x not in MULTIRUN]
+    fixed_keys(arguments)  # what cannot be read is refused before there is a folder
+    if given and not given[-1].partition("=")[2]:
+        raise UserError("run_dir needs a value")
+    sweep = SweepFolder(given[-1].partition("=")[2]) if given else SweepFolder.fresh("sweep")
+    sweep.check_free()
+    if taken := next(sweep.path.glob("[0-9]*/run.json"), None):
+        raise UserError(f"{sweep.name} already holds a run in {taken.parent.name}/: choose another run_dir")
+    try:
+        with sweep.locked():
+            sweep.claim(arguments)
+            try:
+                run_sweep(sweep)
+            except UserError:
+                if not sweep.trials():  # a mistyped command must not take the folder
+                    for name in (sweep.origin.name, "multirun.yaml", ".lock"):
+                        (sweep.path / name).unlink(missing_ok=True)
+                raise
+    finally:
+        with suppress(OSError):  # only what is empty goes
+            os.rmdir(sweep.path) if given else os.removedirs(sweep.name)
+
+
+def resume_sweep(sweep: SweepFolder) -> None:
+    """Run what is unfinished, from the folder that the sweep was launched in."""
+    refuse_ranks()
+    launched_in = sweep.read_origin()["launched_in"]
+    if os.path.isdir(launched_in) and not os.path.samefile(launched_in, "."):
+        log.info("Going on in %s, where the sweep was launched.", launched_in)
+        with chdir(launched_in):
+            return resume_sweep(SweepFolder(sweep.path))
+    with sweep.locked():
+        return run_sweep(sweep)
+
+
+def refuse_ranks() -> None:
+    """Each rank would launch every trial."""
+    if world().size > 1:
+        raise UserError("a sweep cannot run on several ranks: leave out mpiexec, and choose a launcher")
+
+
+def fixed_keys(arguments: Sequence[str]) -> set[str]:
+    """The keys to which the command line gives just one value."""
+    try:
+        overrides = OverridesParser.create().parse_overrides(list(filter(is_override, arguments)))
+    except HydraException as error:
+        raise UserError(one_line(error)) from None
+    return {key_of(x.get_key_element()) for x in overrides if not x.is_sweep_override()}
+
+
+def run_sweep(sweep: SweepFolder) -> None:
+    """Hand the trials to Hydra, and rank them however that ends. The caller holds the lock."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    arguments = sweep.read_origin()["arguments"]
+    trials = Trials(sweep, fixed_keys(arguments))
+    go_on = f"To go on: {sweep.command('resume')}"
+    with Tracker("tracking=none" not in arguments) as tracker:
+        tracker.follow(sweep)
+        try:
+            with SweepStop(sweep.stop) as stop:
+                run_hydra(trials.run, [f"hydra.sweep.dir={quote(str(sweep.path))}", *arguments, "-m"])
+        except BaseException as error:
+            if stop.signal or isinstance(error, Interrupted | KeyboardInterrupt):
+                conclude(sweep)
+                log.info("The sweep has stopped. %s", go_on)
+                raise Interrupted(stop.signal) if stop.signal else error from None
+            if not isinstance(error, Exception):
+                raise
+            if not conclude(sweep):
+                tracker.follow(None)
+                raise UserError(first_line(error)) from None
+            raise UserError(f"the sweep ended early ({first_line(error)}). {go_on}") from None
+        if failed := [trial.path.name for trial in conclude(sweep) if trial.state() != "finished"]:
+            raise UserError(f"these trials failed: {', '.join(failed)}")
+
+
+def conclude(sweep: SweepFolder) -> list[Trial]:
+    """Show and save the ranking of the trials that have begun, and return them."""
+    if not (trials := sweep.trials()):
+        return []
+    groups = ranking.ranked(trials)
+    replace_text(sweep.ranking, ranking.as_csv(groups))
+    print("", ranking.as_table(groups), "", sep="\n")
+    for trial in trials:
+        if (state := trial.state()) != "finished":
+            why = trial.read_note().get("error", "it can be resumed")
+            print(f"Trial {trial.path.name} ({trial.label()}) {state}: {why}")
+    print(f"Table: {os.path.join(sweep.name, sweep.ranking.name)}")
+    if groups[0].results:
+        best = groups[0].best()
+        print(
+            f"Best: {best.name}. To train it again:", f"  {reproduction(sweep, best)}", sep="\n", flush=True
+        )
+    return trials
+
+
+def reproduction(sweep: SweepFolder, trial: Trial) -> str:
+    """The command that trains a trial again as a run of its own, bit for bit."""
+    config, note = trial.read_config(), trial.read_note()
+    overrides = sorted(note["overrides"], key=lambda override: key_of(override) in note["choices"])
+    words = [x for x in as_typed(overrides, config) if not only_for_sweeping(x)]
+    if (threads := config["backend"].get("threads")) and "backend.threads" not in map(key_of, words):
+        words.append(f"++backend.threads={threads}")  # sums are split among the threads
+    words += [x for x in sweep.read_origin()["arguments"] if not is_override(x)]
+    return shlex.join(["glassgrad", *words, *["--run"] * is_sweep(words)])
+
+
+def only_for_sweeping(override: str) -> bool:
+    """Whether this chooses a built-in sweep or launcher. The user's own may set keys of the run too."""
+    group, _, name = override.partition("=")
+    return group in ("sweep", "launcher") and (files("glassgrad.conf") / group / f"{name}.yaml").is_file()
