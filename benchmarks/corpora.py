@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from timing import figure, machine, table
 
-from glassgrad.experiments.data.public import public_file
+from glassgrad.experiments.data.public import fetch
 
 LINES_AT_ONCE = 10_000
 CASES = {  # lines, words in each, and the keys to read them with
@@ -28,7 +28,7 @@ CASES = {  # lines, words in each, and the keys to read them with
 
 def write(path: Path, lines: int, length: int) -> None:
     """Each line has a tab in its middle, so it can be read as a pair too."""
-    words = np.array(public_file("tinyshakespeare/input.txt").read_text("utf-8").split(), object)
+    words = np.array(fetch("tinyshakespeare", "input.txt").read_text("utf-8").split(), object)
     random = np.random.default_rng(0)
     with path.open("w", encoding="utf-8") as file:
         for _ in range(lines // LINES_AT_ONCE):

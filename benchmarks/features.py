@@ -20,7 +20,7 @@ import transformers
 from timing import figure, machine, table, turn_about
 
 import glassgrad as gg
-from glassgrad.experiments.data.public import public_file
+from glassgrad.experiments.data.public import fetch
 from glassgrad.plugins.backends.cpu.host import usable_cores
 from glassgrad.plugins.models.transformer import Transformer
 
@@ -115,7 +115,7 @@ def main() -> None:
     torch.set_num_threads(usable_cores())
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    text = public_file("tinyshakespeare/input.txt").read_text("utf-8")
+    text = fetch("tinyshakespeare", "input.txt").read_text("utf-8")
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad(), gg.no_grad():
         folder, features = Path(scratch), [["ms", "transformers", "glassgrad", "gain"]]
         command_seconds("model=transformer tracking=none", folder)

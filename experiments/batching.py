@@ -61,12 +61,7 @@ class Batches:
     """The training batches. Each epoch visits every example once, in its own order."""
 
     def __init__(self, examples: Examples, train: TrainSettings, seed: int) -> None:
-        self.examples, self.train, self.seed, self.ranks = (
-            examples,
-            train,
-            seed,
-            world(),
-        )
+        self.examples, self.train, self.seed, self.ranks = (examples, train, seed, world())
         self._shuffle(epoch=0)
         self.steps_per_epoch = len(self._bounds) - 1
 
@@ -75,12 +70,7 @@ class Batches:
         self._epoch = epoch
         self._order = random.permutation(len(sizes))
         self._shift = int(random.integers(2**31))
-        self._bounds = cut(
-            self._order,
-            sizes,
-            self.train,
-            scale=self.train.accumulate * self.ranks.size,
-        )
+        self._bounds = cut(self._order, sizes, self.train, scale=self.train.accumulate * self.ranks.size)
 
     def indices(self, step: int) -> np.ndarray:
         """The examples of a step, which counts from 0, on all ranks."""

@@ -37,15 +37,8 @@ def make_optimiser(model: Model, optim: OptimSettings) -> gg.optim.Optimizer:
     tables = {m.weight for m in model.modules() if isinstance(m, gg.nn.Embedding) or m in outputs}
     matrices = [p for p in trainable if p.ndim > 1]
     groups: list[dict[str, Any]] = [
-        {
-            "params": [p for p in matrices if p not in tables],
-            "weight_decay": optim.weight_decay,
-        },
-        {
-            "params": [p for p in matrices if p in tables],
-            "weight_decay": optim.weight_decay,
-            "muon": False,
-        },
+        {"params": [p for p in matrices if p not in tables], "weight_decay": optim.weight_decay},
+        {"params": [p for p in matrices if p in tables], "weight_decay": optim.weight_decay, "muon": False},
         {"params": [p for p in trainable if p.ndim <= 1], "weight_decay": 0.0},
     ]
     groups = [group for group in groups if group["params"]]
@@ -71,11 +64,7 @@ class Learner:
     """A model with its optimiser."""
 
     def __init__(
-        self,
-        model: Model,
-        optim: OptimSettings,
-        clip: float | None,
-        watched: Sequence[str] = (),
+        self, model: Model, optim: OptimSettings, clip: float | None, watched: Sequence[str] = ()
     ) -> None:
         self.model, self._lr = model, optim.lr
         self.optimiser = optimiser = make_optimiser(model, optim)

@@ -47,11 +47,7 @@ def resume_run(folder: RunFolder, settings: Settings) -> dict[str, Any]:
     """Go on from the run's `last/`, or from the start if it never saved one."""
     if world().rank:
         return assist(settings)
-    with (
-        folder.locked(),
-        Tracker(settings.tracking == "mlflow") as tracker,
-        backend_of(settings),
-    ):
+    with folder.locked(), Tracker(settings.tracking == "mlflow") as tracker, backend_of(settings):
         training = pick_up(folder, settings)
         step = training.history.step
         if training.steps < step:
@@ -118,12 +114,7 @@ def set_up_again(folder: RunFolder, settings: Settings, model: Model | None) -> 
 
 def complete(training: Training) -> dict[str, Any]:
     """Train to the end, score `best/`, write result.json, and show what the model can do."""
-    settings, task, splits, folder = (
-        training.settings,
-        training.task,
-        training.splits,
-        training.folder,
-    )
+    settings, task, splits, folder = (training.settings, training.task, training.splits, training.folder)
     parameters = list(training.model.parameters())
     log.info(
         "Training %s parameters of %s on %s %s, %s steps an epoch, in %s",
@@ -138,7 +129,8 @@ def complete(training: Training) -> dict[str, Any]:
     training.run()
 
     history, began = training.history, time.monotonic()
-    best, scored = gg.load(folder.best), splits.test or splits.validation
+    best, scored = training.model.eval(), splits.test or splits.validation
+    best.load_weights(gg.checkpoint.locate(folder.best))
     scores = task.score(best, scored, training.train, settings.score)
     task.draw(best, scored, training.train, folder.path)
     samples = task.samples(best, splits, settings.sample)
@@ -162,12 +154,6 @@ def complete(training: Training) -> dict[str, Any]:
     commands = [task.invitation(folder.name, samples[0]), folder.command("evaluate")]
     commands += ["glassgrad ui"] * (settings.tracking == "mlflow")
     print("", *map(task.show, samples), "", *describe(result), sep="\n")
-    print(
-        "",
-        f"Report: {os.path.join(folder.name, folder.report.name)}",
-        "",
-        "Try next:",
-        sep="\n",
-    )
+    print("", f"Report: {os.path.join(folder.name, folder.report.name)}", "", "Try next:", sep="\n")
     print(*(f"  {command}" for command in commands), sep="\n", flush=True)
     return result

@@ -10,12 +10,7 @@ from glassgrad.experiments.batching import for_ranks
 from glassgrad.experiments.evaluation import mean_loss
 from glassgrad.experiments.run_folder import RunFolder
 from glassgrad.experiments.runs import set_up_again
-from glassgrad.experiments.settings import (
-    BatchSettings,
-    ScoreSettings,
-    Settings,
-    checked,
-)
+from glassgrad.experiments.settings import BatchSettings, ScoreSettings, Settings, checked
 from glassgrad.experiments.tasks import task_for
 from glassgrad.experiments.tasks.base import Model
 

@@ -4,7 +4,6 @@ import contextlib
 import math
 import textwrap
 import time
-from typing import Any
 
 import numpy as np
 
@@ -35,12 +34,7 @@ class Training:
     """
 
     def __init__(
-        self,
-        settings: Settings,
-        task: Task,
-        model: Model,
-        splits: Splits,
-        folder: RunFolder,
+        self, settings: Settings, task: Task, model: Model, splits: Splits, folder: RunFolder
     ) -> None:
         self.settings, self.task, self.model, self.splits, self.folder = (
             settings,
@@ -57,15 +51,11 @@ class Training:
         self.plan = self.learner.plan(self.batches[0][0])
         check_memory(self.plan)
         self.schedule = make_schedule(settings.optim)
-        self.history, self.snapshots = (
-            History(ranks=self.ranks.size),
-            Snapshots(train.average),
-        )
+        self.history, self.snapshots = (History(ranks=self.ranks.size), Snapshots(train.average))
 
         epoch = self.batches.steps_per_epoch
         self.steps = min(
-            train.steps or math.inf,
-            math.ceil(train.epochs * epoch) if train.epochs else math.inf,
+            train.steps or math.inf, math.ceil(train.epochs * epoch) if train.epochs else math.inf
         )
         self.seconds = 60 * (train.minutes or math.inf)
         self.eval_every = epoch if train.eval_every is None else train.eval_every
@@ -105,9 +95,7 @@ class Training:
             self.save()
         if signal := agreed(0, stop.signal)[1]:
             log.info(
-                "Saved at step %d. To go on: %s",
-                history.step,
-                resume_command(self.folder, history.ranks),
+                "Saved at step %d. To go on: %s", history.step, resume_command(self.folder, history.ranks)
             )
             raise Interrupted(signal)
 
@@ -190,12 +178,7 @@ class Training:
         history.validated_at, history.val_loss = history.step, loss
         self.write(val_loss=loss)
         history.stale = 0 if self.keep_if_best(loss) else history.stale + 1
-        log.info(
-            "step %d  validation loss %.4f%s",
-            history.step,
-            loss,
-            "" if history.stale else "  (best)",
-        )
+        log.info("step %d  validation loss %.4f%s", history.step, loss, "" if history.stale else "  (best)")
         if self.train.average > 1:
             self.snapshots.add(self.trainable_weights())
 
@@ -227,12 +210,7 @@ class Training:
             self.set_weights(self.snapshots.mean())
             loss = self.validation_loss()
             verdict = "  (best)" if self.keep_if_best(loss) else ""
-            log.info(
-                "mean of the last %d  validation loss %.4f%s",
-                len(self.snapshots.kept),
-                loss,
-                verdict,
-            )
+            log.info("mean of the last %d  validation loss %.4f%s", len(self.snapshots.kept), loss, verdict)
             self.set_weights(self.snapshots.kept[-1])
 
     def trainable_weights(self) -> Arrays:
@@ -247,7 +225,7 @@ class Training:
 
     def weights_are_finite(self) -> bool:
         """A huge learning rate can overflow the weights even with finite gradients."""
-        return all(np.isfinite(p.numpy()).all() for p in self.model.parameters() if p.requires_grad)
+        return all(np.isfinite(p.lend()).all() for p in self.model.parameters() if p.requires_grad)
 
     def keep_finite_weights(self) -> None:
         """Save, unless an earlier `last/` exists: that one is further from the trouble."""
@@ -269,18 +247,13 @@ class Training:
         kept = f"; {self.folder.name} keeps finite weights in last/" if self.folder.is_saved() else ""
         return FloatingPointError(f"{what} is not finite at step {step}: try a lower optim.lr{kept}")
 
-    def parts(self) -> dict[str, Any]:
-        """Whatever has state beyond the weights and the random numbers."""
-        return {
-            "optimiser": self.learner.optimiser,
-            "history": self.history,
-            "snapshots": self.snapshots,
-        }
-
     def state(self) -> Arrays:
         """All that resuming needs beside the weights. The data's order follows from the step."""
-        states = {name: part.state_dict() for name, part in self.parts().items()} | {
-            "rng": gg.get_rng_state()
+        states = {
+            "optimiser": {name: x.lend() for name, x in self.learner.optimiser.named_states().items()},
+            "history": self.history.state_dict(),
+            "snapshots": self.snapshots.state_dict(),
+            "rng": gg.get_rng_state(),
         }
         return {f"{name}/{key}": array for name, state in states.items() for key, array in state.items()}
 
@@ -300,8 +273,9 @@ class Training:
                 key.partition("/")[2]: array for key, array in state.items() if key.startswith(f"{name}/")
             }
 
-        for name, part in self.parts().items():
-            part.load_state_dict(of(name))
+        self.learner.optimiser.load_state_dict(of("optimiser"))
+        self.history.load_state_dict(of("history"))
+        self.snapshots.load_state_dict(of("snapshots"))
         gg.set_rng_state(of("rng"))
         if (ranks := self.history.ranks) != self.ranks.size:  # the batches would be others
             raise UserError(

@@ -55,6 +55,10 @@ class Backend(ABC):
         """Like `upload`, for an argument that is read during one replay and not kept."""
         return self.upload(values)
 
+    def lend(self, array: Array) -> np.ndarray:
+        """Like `download`, for values that are read at once and not kept."""
+        return self.download(array)
+
     def write(self, target: Array, values: Array) -> Array:
         """Give a piece of state new values, and return its array. Plans rely on it staying in place."""
         target[...] = values

@@ -54,6 +54,7 @@ class _Recording:
                 for shape, dtype, is_state in signature.inputs
             ]
         args, kwargs = unflatten(signature.structure, iter(inputs))
+        trace.guards.pin_attribute(context, "first_row")
         trace.survey.explore(function, entry=True)
         trace.survey.explore((args, tuple(kwargs.values())))
         results: list[Tensor] = []

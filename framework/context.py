@@ -14,12 +14,7 @@ if TYPE_CHECKING:
     from glassgrad.nn.module import Module
     from glassgrad.trace import Trace
 
-_ENGINE = (
-    "glassgrad.nn",
-    "glassgrad.optim",
-    "glassgrad.plugins.ops",
-    "glassgrad.plugins.backends",
-)
+_ENGINE = ("glassgrad.nn", "glassgrad.optim", "glassgrad.plugins.ops", "glassgrad.plugins.backends")
 
 
 class Origin(NamedTuple):

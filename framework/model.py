@@ -40,11 +40,21 @@ class Model(Module):
                 f"{type(self).__name__} needs a class attribute `name`, for gg.load to find it by"
             )
         with checkpoint.replacing(folder) as new:
-            checkpoint.write_arrays(new / checkpoint.WEIGHTS, self.state_dict())
+            checkpoint.write_arrays(
+                new / checkpoint.WEIGHTS, {name: x.lend() for name, x in self.named_states()}
+            )
             if state is not None:
                 checkpoint.write_arrays(new / checkpoint.STATE, state)
             self.save_assets(new)
             checkpoint.write_config(new, self.name, dataclasses.asdict(self.config), self.quantized())
+
+    def load_weights(self, folder: Path) -> None:
+        """Take the weights of a checkpoint of this very architecture."""
+        states, found = dict(self.named_states()), set()
+        for name, array in checkpoint.iter_arrays(folder / checkpoint.WEIGHTS):  # never two copies of all
+            load_states(states, {name: array}, strict=False)
+            found.add(name)
+        require_names(states.keys(), found)
 
     def quantize(self, kind: str) -> Self:
         """Store the weights of linear layers in `int8` or `int4`, in place, for inference.
@@ -120,10 +130,6 @@ def _from_checkpoint(folder: Path) -> Model:
         if not hasattr(layers.get(name), "weight"):
             raise UserError(f"{folder / checkpoint.CONFIG} lists {name} as quantised, which the model lacks")
         _replace_weight(layers[name], Quantized(layers[name].weight.shape, bits))
-    states, found = dict(model.named_states()), set()
-    for name, array in checkpoint.iter_arrays(folder / checkpoint.WEIGHTS):  # never two copies of them all
-        load_states(states, {name: array}, strict=False)
-        found.add(name)
-    require_names(states.keys(), found)
+    model.load_weights(folder)
     model.load_assets(folder)
     return model

@@ -56,11 +56,7 @@ def manual_seed(seed: int) -> None:
 def get_rng_state() -> dict[str, np.ndarray]:
     """What `set_rng_state` needs to continue from here."""
     counter = _streams.counter(get_backend()).item()
-    numbers = {
-        "seed": _streams.seed,
-        "counter": counter,
-        "host_draws": _streams.host_draws,
-    }
+    numbers = {"seed": _streams.seed, "counter": counter, "host_draws": _streams.host_draws}
     return {name: np.array(number, np.int64) for name, number in numbers.items()}
 
 

@@ -64,6 +64,10 @@ class State(Tensor):
                     self._storage = self.backend.upload(np.asarray(self._initial(), self.dtype))
         return self._storage
 
+    def lend(self) -> np.ndarray:
+        """The values on the host, with no copy if they are there. They hold only until the next change."""
+        return self.backend.lend(self.storage())
+
     def read(self) -> Tensor:
         if not (trace := context.trace):
             return self._as_leaf(Tensor(self.shape, self.dtype, self.backend, self.storage(), self))

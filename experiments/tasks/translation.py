@@ -19,12 +19,7 @@ from glassgrad.experiments.data import (
     load_pairs,
     read_pairs,
 )
-from glassgrad.experiments.settings import (
-    BatchSettings,
-    SampleSettings,
-    ScoreSettings,
-    checked,
-)
+from glassgrad.experiments.settings import BatchSettings, SampleSettings, ScoreSettings, checked
 from glassgrad.experiments.tasks.base import Model, Splits, Task
 from glassgrad.plugins.models.decoding import CutShortWarning
 from glassgrad.plugins.models.tokenizers import TokenizerSettings
@@ -84,21 +79,14 @@ class Translation(Task):
     def start(self, model_class: type[Model], options: dict[str, Any]) -> tuple[Model, Splits]:
         """Train the tokenizers and size a new model to them."""
         # The true sizes come after the long work; any will do to check the other keys before it.
-        checked(
-            model_class.Config,
-            options | {"source_vocab_size": 8, "target_vocab_size": 8},
-            "model",
-        )
+        checked(model_class.Config, options | {"source_vocab_size": 8, "target_vocab_size": 8}, "model")
         pairs = load_pairs(self.data, self.data.tokenizer)
         model = model_class.for_tokenizers(pairs.source_tokenizer, pairs.target_tokenizer, **options)
         return model, self._split(model, pairs)
 
     def splits(self, model: Model) -> Splits:
         """Encode the pairs with the model's tokenizers."""
-        return self._split(
-            model,
-            load_pairs(self.data, (model.source_tokenizer, model.target_tokenizer)),
-        )
+        return self._split(model, load_pairs(self.data, (model.source_tokenizer, model.target_tokenizer)))
 
     def _split(self, model: Model, pairs: PairData) -> Splits:
         limit = min(self.data.max_length, model.config.max_length - 1)
@@ -110,10 +98,7 @@ class Translation(Task):
             notes.append(
                 f"pairs left out of training for having over {limit} tokens (data.max_length): {long:,}"
             )
-        train, validation = (
-            PairExamples(model, pairs.train, kept),
-            PairExamples(model, pairs.validation),
-        )
+        train, validation = (PairExamples(model, pairs.train, kept), PairExamples(model, pairs.validation))
         test = PairExamples(model, pairs.test) if pairs.test else None
         return Splits(train, validation, test, pairs.digest, notes)
 
@@ -126,11 +111,7 @@ class Translation(Task):
         return PairExamples(model, encoded)
 
     def score(
-        self,
-        model: Model,
-        examples: PairExamples,
-        batching: BatchSettings,
-        how: ScoreSettings,
+        self, model: Model, examples: PairExamples, batching: BatchSettings, how: ScoreSettings
     ) -> dict[str, Any]:
         """BLEU and chrF against the references exactly as the file has them."""
         from sacrebleu.metrics import BLEU, CHRF

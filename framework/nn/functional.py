@@ -8,15 +8,7 @@ import numpy as np
 
 from glassgrad import ops
 from glassgrad.context import context, origin, scope
-from glassgrad.creation import (
-    arange,
-    as_tensors,
-    constant,
-    ones_like,
-    stack,
-    where,
-    zeros_like,
-)
+from glassgrad.creation import arange, as_tensors, constant, ones_like, stack, where, zeros_like
 from glassgrad.errors import ShapeError, UserError
 from glassgrad.indexing import in_range
 from glassgrad.nn.quantized import Quantized
@@ -86,10 +78,7 @@ def layer_norm(
 
 
 def rms_norm(
-    x: Tensor,
-    normalized_shape: Sequence[int],
-    weight: Tensor | None = None,
-    eps: float = 1e-6,
+    x: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float = 1e-6
 ) -> Tensor:
     """Bring the last dimension to a mean square of 1, then scale."""
     return ops.rms_norm(x, _gain(x, normalized_shape, weight, "rms_norm"), eps=eps)
@@ -189,11 +178,7 @@ def cross_entropy(
     `mask` weighs each target. The mean is over the total weight, and is 0 if that is.
     """
     target, weights = _targets(logits, target, mask, ignore_index)
-    return _reduced(
-        ops.cross_entropy(logits, target, weights, smoothing=label_smoothing),
-        weights,
-        reduction,
-    )
+    return _reduced(ops.cross_entropy(logits, target, weights, smoothing=label_smoothing), weights, reduction)
 
 
 def linear_cross_entropy(
@@ -219,11 +204,7 @@ def linear_cross_entropy(
 
 
 def nll_loss(
-    log_probabilities: Tensor,
-    target: Any,
-    *,
-    reduction: str = "mean",
-    ignore_index: int = -100,
+    log_probabilities: Tensor, target: Any, *, reduction: str = "mean", ignore_index: int = -100
 ) -> Tensor:
     """Minus the log-probability of each target; classes are the last dimension."""
     target, weights = _targets(log_probabilities, target, None, ignore_index)

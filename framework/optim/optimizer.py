@@ -118,7 +118,8 @@ class Optimizer(Tracked):
         self.finite.assign(True)
         return FloatingPointError("a gradient is NaN or infinite; the weights were left as they were")
 
-    def _named_states(self) -> dict[str, State]:
+    def named_states(self) -> dict[str, State]:
+        """The moments and step counts of the parameters that train."""
         return {
             f"{place}.{name}": state
             for place, (parameter, states) in enumerate(self.state.items())
@@ -128,8 +129,8 @@ class Optimizer(Tracked):
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the moments and step counts. Settings, such as the learning rate, are the caller's."""
-        return {name: state.numpy() for name, state in self._named_states().items()}
+        return {name: state.numpy() for name, state in self.named_states().items()}
 
     def load_state_dict(self, values: Mapping[str, np.ndarray]) -> None:
         """Continue from a `state_dict`."""
-        load_states(self._named_states(), values)
+        load_states(self.named_states(), values)

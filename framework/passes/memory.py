@@ -36,6 +36,12 @@ class Place(NamedTuple):
     kind: Literal["arena", "state", "input", "output"]
     where: Any
 
+    def is_same(self, other: Place | None) -> bool:
+        """Whether both are one place. `==` would compare the values of states."""
+        if other is None or other.kind != self.kind:
+            return False
+        return self.where is other.where if self.kind == "state" else self.where == other.where
+
 
 class _Lifetimes:
     """When each buffer is written, and when it is last read."""

@@ -29,7 +29,7 @@ def loops_of(plan: Plan, action: Action) -> Iterator[Loop]:
 def table_copy(plan: Plan, action: Action) -> Iterator[Loop]:
     """The copy that an op which changes rows starts from, unless it was given the table's own memory."""
     table, (out,) = action.inputs[0], action.outputs
-    if plan.places.get(plan.buffer(table)) != plan.places[out]:
+    if not plan.places[out].is_same(plan.places.get(plan.buffer(table))):
         yield _copy(action, table, out)
 
 

@@ -46,6 +46,9 @@ class NumpyBackend(Backend):
     def stage(self, values: np.ndarray) -> np.ndarray:
         return values if values.flags.c_contiguous and values.flags.aligned else self.upload(values)
 
+    def lend(self, array: np.ndarray) -> np.ndarray:
+        return array
+
     def arena(self, size: int) -> np.ndarray:
         """The memory for transients. Plans take turns, under the lock, so they all share it."""
         if size > self._arena.size:

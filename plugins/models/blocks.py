@@ -88,12 +88,7 @@ class Block(nn.Module):
     """Self-attention, then attention to an encoder's output if `cross`, then a feed-forward layer."""
 
     def __init__(self, config: BlockConfig, cross: bool) -> None:
-        width, heads, rate, bias = (
-            config.width,
-            config.heads,
-            config.attention_rate,
-            config.bias,
-        )
+        width, heads, rate, bias = (config.width, config.heads, config.attention_rate, config.bias)
         self.pre_norm = config.pre_norm
         self.dropout = nn.Dropout(config.dropout)
         self.attention_norm = make_norm(config)
@@ -114,14 +109,7 @@ class Block(nn.Module):
         memory_span: nn.Span | None = None,
     ) -> Tensor:
         """[..., width] -> [..., width]. `memory` is packed, so the queries that read it are packed too."""
-        x = self.residual(
-            x,
-            self.attention_norm,
-            self.attention,
-            span=span,
-            cache=cache,
-            rotate=rotate,
-        )
+        x = self.residual(x, self.attention_norm, self.attention, span=span, cache=cache, rotate=rotate)
         if memory is not None:
             packed = x.flatten(0, -2)
             packed = self.residual(packed, self.cross_norm, self.cross, memory=memory, span=memory_span)

@@ -78,9 +78,7 @@ class TextBatch(NamedTuple):
     weight: np.ndarray  # 0 for filler
 
 
-def _after_norm(
-    rotate: Callable[[Tensor], Tensor] | None,
-) -> Callable[[Tensor], Tensor]:
+def _after_norm(rotate: Callable[[Tensor], Tensor] | None) -> Callable[[Tensor], Tensor]:
     """Bring each head's queries and keys to a mean square of 1 first, which keeps scores in bounds."""
 
     def prepare(x: Tensor) -> Tensor:
@@ -96,14 +94,7 @@ class LanguageModel(gg.Model):
     name = "lm"
     examples: ClassVar[list[dict[str, Any]]] = [  # options for `glassgrad check`
         {"width": 32, "heads": 2, "blocks": 2, "context": 32},
-        {
-            "width": 32,
-            "heads": 2,
-            "blocks": 1,
-            "positions": "rotary",
-            "norm": "rms",
-            "window": 3,
-        },
+        {"width": 32, "heads": 2, "blocks": 1, "positions": "rotary", "norm": "rms", "window": 3},
     ]
     Config: ClassVar[type[LanguageModelConfig]] = LanguageModelConfig
     config: LanguageModelConfig
@@ -132,10 +123,7 @@ class LanguageModel(gg.Model):
         return model
 
     def decode(
-        self,
-        ids: Tensor | np.ndarray,
-        positions: Tensor | None = None,
-        caches: Sequence[nn.KVCache] = (),
+        self, ids: Tensor | np.ndarray, positions: Tensor | None = None, caches: Sequence[nn.KVCache] = ()
     ) -> Tensor:
         """The last block's output: [batch, T] -> [batch, T, width]. Positions count from 0 unless given."""
         if (length := ids.shape[-1]) > self.config.context:

@@ -94,20 +94,12 @@ class MLP(gg.Model):
         smoothing = self.config.label_smoothing if self.training else 0.0
         logits = self(batch.pixels)
         return F.cross_entropy(
-            logits,
-            batch.labels,
-            mask=batch.weight,
-            label_smoothing=smoothing,
-            reduction=reduction,
+            logits, batch.labels, mask=batch.weight, label_smoothing=smoothing, reduction=reduction
         )
 
     def batch(self, images: np.ndarray, labels: np.ndarray, rows: int | None = None) -> ImageBatch:
         """Images [N, ...] and their labels [N], padded to `rows`."""
-        fields = (
-            self._pixels(images),
-            np.asarray(labels, np.int32),
-            np.ones(len(images), np.float32),
-        )
+        fields = (self._pixels(images), np.asarray(labels, np.int32), np.ones(len(images), np.float32))
         return ImageBatch(*(fields if rows is None else (fill(field, rows) for field in fields)))
 
     def probabilities(self, images: np.ndarray) -> np.ndarray:

@@ -12,13 +12,7 @@ from glassgrad import Tensor, UserError, nn
 from glassgrad.nn import functional as F
 from glassgrad.plugins.models import translating
 from glassgrad.plugins.models.blocks import BlockConfig, Stack, initialise
-from glassgrad.plugins.models.options import (
-    MOST_IDS,
-    MOST_LAYERS,
-    MOST_POSITIONS,
-    check_choice,
-    check_size,
-)
+from glassgrad.plugins.models.options import MOST_IDS, MOST_LAYERS, MOST_POSITIONS, check_choice, check_size
 from glassgrad.plugins.models.packing import Ids, Layout, Packed
 from glassgrad.plugins.models.positions import Sinusoidal
 from glassgrad.plugins.models.tokenizers import Tokenizer, load_tokenizer
@@ -38,15 +32,9 @@ class TransformerConfig(BlockConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_size(
-            MOST_IDS,
-            source_vocab_size=self.source_vocab_size,
-            target_vocab_size=self.target_vocab_size,
+            MOST_IDS, source_vocab_size=self.source_vocab_size, target_vocab_size=self.target_vocab_size
         )
-        check_size(
-            MOST_LAYERS,
-            encoder_blocks=self.encoder_blocks,
-            decoder_blocks=self.decoder_blocks,
-        )
+        check_size(MOST_LAYERS, encoder_blocks=self.encoder_blocks, decoder_blocks=self.decoder_blocks)
         check_size(MOST_POSITIONS, least=2, max_length=self.max_length)
         check_choice("none", "target", "all", share_embeddings=self.share_embeddings)
 

@@ -44,12 +44,7 @@ class TargetDecoder:
     """Writes `beam` rows for each of `sentences`: the sources, then filler. Beams share their memory."""
 
     def __init__(
-        self,
-        model: Transformer,
-        sources: list[list[int]],
-        sentences: int,
-        beam: int,
-        capacity: int,
+        self, model: Transformer, sources: list[list[int]], sentences: int, beam: int, capacity: int
     ) -> None:
         self.model, self.beam, self.rows, self.length = model, beam, sentences * beam, 0
         self.caches = model.decoder.caches(self.rows, capacity)
@@ -62,10 +57,7 @@ class TargetDecoder:
         """Score the first token of each row."""
         parents = np.arange(self.rows, dtype=np.int32) if self.beam > 1 else None  # as in every later step
         return self.advance(
-            Choice(
-                np.full(self.rows, self.model.target_tokenizer.begin_id, np.int32),
-                parents,
-            )
+            Choice(np.full(self.rows, self.model.target_tokenizer.begin_id, np.int32), parents)
         )
 
     def advance(self, choice: Choice) -> np.ndarray:
@@ -106,12 +98,7 @@ def translate(
     for start in range(0, len(order), batch_size):
         chosen = order[start : start + batch_size]
         sources = [parts[part][1] for part in chosen]
-        found.update(
-            zip(
-                chosen,
-                best_hypotheses(model, sources, beam, length_penalty, max_tokens),
-            )
-        )
+        found.update(zip(chosen, best_hypotheses(model, sources, beam, length_penalty, max_tokens)))
 
     outputs: list[list[int]] = [[] for _ in lines]
     for part, (line, _) in enumerate(parts):
@@ -119,29 +106,19 @@ def translate(
     split = {line for line, ids in enumerate(encoded) if len(ids) > longest}
     warn_of(split, f"over {longest} tokens (max_length), so translated in parts")
     unfinished = {parts[part][0] for part, hypothesis in found.items() if not hypothesis.ended}
-    warn_of(
-        unfinished,
-        "translation cut short, as it had not ended at the limit (max_tokens)",
-    )
+    warn_of(unfinished, "translation cut short, as it had not ended at the limit (max_tokens)")
     # A byte-level vocabulary can spell a line break, which would put the output out of step.
     return [" ".join(model.target_tokenizer.decode(ids).splitlines()) for ids in outputs]
 
 
 def best_hypotheses(
-    model: Transformer,
-    sources: list[list[int]],
-    beam: int,
-    length_penalty: float,
-    max_tokens: int | None,
+    model: Transformer, sources: list[list[int]], beam: int, length_penalty: float, max_tokens: int | None
 ) -> list[Hypothesis]:
     """The best hypothesis for each source of one batch. Sizes are rounded far up, to need few plans."""
     sentences = bucket(len(sources), per_doubling=2, step=1)
     limits = [min(max_tokens or 2 * len(ids) + 16, model.config.max_length) for ids in sources]
     search = BeamSearch(
-        fill(np.array(limits), sentences),
-        beam,
-        length_penalty,
-        model.target_tokenizer.end_id,
+        fill(np.array(limits), sentences), beam, length_penalty, model.target_tokenizer.end_id
     )
     decoder = TargetDecoder(model, sources, sentences, beam, capacity=bucket(max(limits), per_doubling=2))
     for _ in decode(decoder, search):
@@ -154,8 +131,4 @@ def warn_of(lines: set[int], problem: str) -> None:
     if lines:
         named = ", ".join(str(line + 1) for line in sorted(lines)[:LINES_NAMED])
         more = f" and {len(lines) - LINES_NAMED} more" if len(lines) > LINES_NAMED else ""
-        warnings.warn(
-            f"line{'s' * (len(lines) > 1)} {named}{more}: {problem}",
-            CutShortWarning,
-            stacklevel=4,
-        )
+        warnings.warn(f"line{'s' * (len(lines) > 1)} {named}{more}: {problem}", CutShortWarning, stacklevel=4)

@@ -33,30 +33,11 @@ class Attention(Op):
     examples = [
         Example(*[(2, 37, 2, 8)] * 3, _ALL, _CAUSAL, scale=0.4),
         Example(*[(1, 37, 3, 19)] * 3, _CAUSAL - 5, _CAUSAL, scale=0.2),
+        Example((3, 4, 2, 5), (3, 6, 2, 5), (3, 6, 2, 7), _ALL, np.array([[6], [0], [2]]), scale=1.0),
         Example(
-            (3, 4, 2, 5),
-            (3, 6, 2, 5),
-            (3, 6, 2, 7),
-            _ALL,
-            np.array([[6], [0], [2]]),
-            scale=1.0,
+            (2, 1, 2, 70), *[(2, 150, 2, 70)] * 2, np.array([[3], [0]]), np.array([[150], [9]]), scale=0.1
         ),
-        Example(
-            (2, 1, 2, 70),
-            *[(2, 150, 2, 70)] * 2,
-            np.array([[3], [0]]),
-            np.array([[150], [9]]),
-            scale=0.1,
-        ),
-        Example(
-            *[(2, 37, 2, 8)] * 3,
-            _CAUSAL - 20,
-            _CAUSAL,
-            KEY,
-            FIRST_ROW,
-            scale=0.4,
-            dropout=0.3,
-        ),
+        Example(*[(2, 37, 2, 8)] * 3, _CAUSAL - 20, _CAUSAL, KEY, FIRST_ROW, scale=0.4, dropout=0.3),
     ]
 
     def scores(self, q: Tensor, k: Tensor, start: Tensor, stop: Tensor) -> Tensor:
@@ -64,9 +45,7 @@ class Attention(Op):
         start, stop = (x.expand(q.shape[:2])[:, None, :, None] for x in (start, stop))
         position = arange(k.shape[1])
         return where(
-            (position >= start) & (position < stop),
-            _by_head(q) @ _by_head(k).mT * self.scale,
-            -math.inf,
+            (position >= start) & (position < stop), _by_head(q) @ _by_head(k).mT * self.scale, -math.inf
         )
 
     def drop(self, weights: Tensor, start: Tensor, *draw: Tensor) -> Tensor:
@@ -79,31 +58,15 @@ class Attention(Op):
         start = start.expand(batch, queries)[:, None, :, None].maximum(0).to(uint32)
         return dropped(weights, self.dropout, key, stream - start + positions_in((keys,)))
 
-    def forward(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        start: Tensor,
-        stop: Tensor,
-        *draw: Tensor,
-    ) -> Any:
-        require(
-            q.ndim == k.ndim == v.ndim == 4,
-            "q, k and v must be [batch, positions, heads, width]",
-        )
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, start: Tensor, stop: Tensor, *draw: Tensor) -> Any:
+        require(q.ndim == k.ndim == v.ndim == 4, "q, k and v must be [batch, positions, heads, width]")
         require(k.shape[:3] == v.shape[:3], "keys and values may differ only in width")
         require(
-            q.shape[:1] + q.shape[2:] == k.shape[:1] + k.shape[2:],
-            "q and k may differ only in positions",
+            q.shape[:1] + q.shape[2:] == k.shape[:1] + k.shape[2:], "q and k may differ only in positions"
         )
+        require(start.dtype.kind in "iu" and stop.dtype.kind in "iu", "a span must be integers")
         require(
-            start.dtype.kind in "iu" and stop.dtype.kind in "iu",
-            "a span must be integers",
-        )
-        require(
-            broadcast(start.shape, stop.shape, q.shape[:2]) == q.shape[:2],
-            "a span must fit [batch, queries]",
+            broadcast(start.shape, stop.shape, q.shape[:2]) == q.shape[:2], "a span must fit [batch, queries]"
         )
         scores = self.scores(q, k, start, stop)
         log_total = scores.logsumexp(-1, keepdim=True)

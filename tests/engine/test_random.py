@@ -56,3 +56,16 @@ def test_a_saved_state_continues_the_same(backend):
     assert draws() != expected
     gg.set_rng_state(state)
     assert draws() == expected
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, gg.compile])
+def test_parts_of_a_batch_get_the_masks_of_the_whole(backend, wrap):
+    def dropped(x):
+        mixed = gg.nn.functional.attention(x, x, x, gg.nn.Span.causal(5), dropout=0.3)
+        return gg.nn.functional.dropout(mixed.flatten(2), 0.3)
+
+    x, dropped, parts = gg.randn(4, 5, 2, 8), wrap(dropped), []
+    for first in (0, 2):
+        with gg.fork_rng(), gg.rows_from(5 * first):
+            parts.append(dropped(x[first : first + 2]))
+    np.testing.assert_allclose(gg.cat(parts), dropped(x), atol=1e-6)

@@ -30,11 +30,7 @@ def assert_flat(before, after, objects):
 def test_a_hundred_kills_lose_nothing(train, glassgrad, tiny_lm, monkeypatch):
     recipe = [*tiny_lm, "optim=adam", "train.eval_every=4", "train.log_every=1"]
     train(*recipe, "train.steps=4", "train.save_minutes=1e-9")  # so most of its time goes to saving
-    forks, moments, save = (
-        multiprocessing.get_context("fork"),
-        random.Random(0),
-        gg.Model.save,
-    )
+    forks, moments, save = (multiprocessing.get_context("fork"), random.Random(0), gg.Model.save)
     saving = forks.Value("b", lock=False)
 
     def noted_save(*arguments):
@@ -57,10 +53,7 @@ def test_a_hundred_kills_lose_nothing(train, glassgrad, tiny_lm, monkeypatch):
             assert child.exitcode == -9
             during_saves += saving.value
             gg.load("run/last"), gg.load("run/best")
-            step, before = (
-                gg.checkpoint.read_state("run/last")["history/step"].item(),
-                step,
-            )
+            step, before = (gg.checkpoint.read_state("run/last")["history/step"].item(), step)
             assert step >= before
     assert during_saves >= 10
 

@@ -22,13 +22,7 @@ Weighted = namedtuple("Weighted", "weight")
 
 @pytest.fixture
 def twenty_steps(tiny_lm):
-    return [
-        *tiny_lm,
-        "train.steps=20",
-        "train.log_every=2",
-        "train.eval_every=6",
-        "train.average=3",
-    ]
+    return [*tiny_lm, "train.steps=20", "train.log_every=2", "train.eval_every=6", "train.average=3"]
 
 
 @pytest.fixture
@@ -50,15 +44,8 @@ def during_step(monkeypatch):
 
 def record(run):
     """All that a run left, but for its timings."""
-    folder, timings = (
-        RunFolder(run),
-        {"time", "seconds", "step_ms", "tokens_per_second"},
-    )
-    rows = [
-        *folder.metrics.rows(),
-        *folder.samples.rows(),
-        json.loads(folder.result.read_bytes()),
-    ]
+    folder, timings = (RunFolder(run), {"time", "seconds", "step_ms", "tokens_per_second"})
+    rows = [*folder.metrics.rows(), *folder.samples.rows(), json.loads(folder.result.read_bytes())]
     weights = [(path / "model.safetensors").read_bytes() for path in (folder.last, folder.best)]
     return weights, [{key: value for key, value in row.items() if key not in timings} for row in rows]
 
@@ -87,11 +74,7 @@ def test_a_crash_resumes_from_the_last_timed_save(save_minutes, train, glassgrad
 
 
 def test_a_killed_process_leaves_a_whole_checkpoint(spawn, glassgrad, tiny_lm):
-    always_saving = [
-        "train.steps=1000000",
-        "train.save_minutes=1e-9",
-        "train.eval_every=5",
-    ]
+    always_saving = ["train.steps=1000000", "train.save_minutes=1e-9", "train.eval_every=5"]
     child = spawn(*tiny_lm, *always_saving, "run_dir=run", "tracking=none")
     assert any(line.startswith("step 10  validation") for line in child.stderr)
     assert "another process is training" in glassgrad("resume", "run", check=False).error
@@ -157,19 +140,13 @@ def test_a_huge_rate_never_saves_weights_that_are_not_finite(train, twenty_steps
 
 
 def test_the_first_op_to_overflow_is_named(train, twenty_steps, during_step):
-    during_step(
-        3,
-        lambda learner: learner.model.decoder.blocks[0].feed_forward.up.weight.assign(np.inf),
-    )
+    during_step(3, lambda learner: learner.model.decoder.blocks[0].feed_forward.up.weight.assign(np.inf))
     error = train(*twenty_steps, check=False).error
     assert "linear in decoder.blocks.0.feed_forward.up" in error and "not finite at step 3" in error
 
 
 def test_a_fault_in_backward_is_found_with_the_steps_own_dropout():
-    weight, batch = (
-        gg.nn.Parameter(np.ones(1, np.float32)),
-        Weighted(np.ones(1, np.float32)),
-    )
+    weight, batch = (gg.nn.Parameter(np.ones(1, np.float32)), Weighted(np.ones(1, np.float32)))
     # Where dropout gives zero, the root's value is finite and its gradient is not.
     drop = gg.nn.functional.dropout
     model = SimpleNamespace(loss=lambda x, reduction: drop(weight * x.weight, 0.5).sqrt().sum())
@@ -215,10 +192,7 @@ def test_a_full_disk_during_a_save_leaves_the_checkpoint_before(
     ("arguments", "advice"),
     [
         (["model.width=65536", "model.blocks=8"], "make the model smaller"),
-        (
-            ["model.width=64", "data.stride=1", "train.batch_size=300"],
-            "lower the batch size",
-        ),
+        (["model.width=64", "data.stride=1", "train.batch_size=300"], "lower the batch size"),
     ],
 )
 def test_a_plan_larger_than_the_machine_is_refused(arguments, advice, train, tiny_lm, monkeypatch):

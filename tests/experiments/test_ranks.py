@@ -29,19 +29,8 @@ def two_ranks():
         missing("needs MPI: pip install -e '.[mpi]'")
 
     def start(*arguments):
-        command = [
-            programs / "mpiexec",
-            *ON_LOOPBACK,
-            "-n",
-            "2",
-            programs / "glassgrad",
-            *arguments,
-        ]
-        pipes = {
-            "stdin": subprocess.DEVNULL,
-            "stdout": subprocess.PIPE,
-            "stderr": subprocess.STDOUT,
-        }
+        command = [programs / "mpiexec", *ON_LOOPBACK, "-n", "2", programs / "glassgrad", *arguments]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         jobs.append(subprocess.Popen(command, encoding="utf-8", **pipes))
         return jobs[-1]
 
@@ -80,21 +69,9 @@ def assert_alike(run, other):
 def test_ranks_and_parts_of_unequal_token_counts_equal_one_batch_with_dropout(
     two_ranks, train, glassgrad, tiny_translator
 ):
-    recipe = [
-        *tiny_translator,
-        "model.dropout=0.3",
-        "optim=sgd",
-        "optim.lr=0.1",
-        "train.log_every=1",
-    ]
+    recipe = [*tiny_translator, "model.dropout=0.3", "optim=sgd", "optim.lr=0.1", "train.log_every=1"]
     said = finish(
-        two_ranks(
-            *recipe,
-            "train.batch_size=3",
-            "train.accumulate=2",
-            "train.eval_batches=2",
-            *HERE,
-        )
+        two_ranks(*recipe, "train.batch_size=3", "train.accumulate=2", "train.eval_batches=2", *HERE)
     )
     train(*recipe, "train.batch_size=12")
     assert_alike("ranks", "run")
@@ -105,17 +82,8 @@ def test_ranks_and_parts_of_unequal_token_counts_equal_one_batch_with_dropout(
 
 
 def test_a_rank_with_no_example_left_adds_nothing(two_ranks, train, tiny_lm):
-    recipe = [
-        *tiny_lm,
-        "optim=sgd",
-        "optim.lr=0.1",
-        "train.steps=5",
-        "train.log_every=1",
-    ]
-    recipe += [
-        "data.limit=140",
-        "data.validation=0",
-    ]  # 8 windows and a little: 9 in an epoch
+    recipe = [*tiny_lm, "optim=sgd", "optim.lr=0.1", "train.steps=5", "train.log_every=1"]
+    recipe += ["data.limit=140", "data.validation=0"]  # 8 windows and a little: 9 in an epoch
     recipe += ["model.context=15"]
     finish(two_ranks(*recipe, "train.batch_size=4", *HERE))
     assert " 135 tokens, 2 steps an epoch" in train(*recipe, "train.batch_size=8").err
@@ -152,8 +120,7 @@ def test_a_rank_that_dies_ends_the_job_with_a_whole_checkpoint(rank, two_ranks, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("argument", "message"),
-    [("model.heads=5", "heads"), ("optim.lr=1e30", "try a lower optim.lr")],
+    ("argument", "message"), [("model.heads=5", "heads"), ("optim.lr=1e30", "try a lower optim.lr")]
 )
 def test_a_failure_is_reported_once_and_ends_every_rank(argument, message, two_ranks, tiny_lm):
     said = finish(two_ranks(*tiny_lm, "train.steps=50", argument, *HERE), succeeds=False)

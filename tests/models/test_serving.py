@@ -28,10 +28,7 @@ def classifier(**options):
 
 JOBS = {
     "transformer": (translator, lambda model, i: model.translate(TEXTS[i], beam=4)),
-    "lm": (
-        language_model,
-        lambda model, i: model.generate(TEXTS[i], 20, seed=i, stop_at_end=False),
-    ),
+    "lm": (language_model, lambda model, i: model.generate(TEXTS[i], 20, seed=i, stop_at_end=False)),
     "mlp": (classifier, lambda model, i: model.classify(IMAGES[i])),
 }
 
@@ -101,10 +98,7 @@ def test_classify_takes_files_pictures_and_arrays(tmp_path):
     picture[15:75, 30:38] = 0
     Image.fromarray(picture).save(path := tmp_path / "one.png")
     prediction = model.classify(path)
-    assert model.classify([str(path), Image.fromarray(picture)]) == [
-        prediction,
-        model.classify(picture),
-    ]
+    assert model.classify([str(path), Image.fromarray(picture)]) == [prediction, model.classify(picture)]
     assert model.classify(Image.fromarray(picture)) == prediction
     assert [p.label for p in model.classify(IMAGES / 255)] == model.probabilities(IMAGES).argmax(1).tolist()
     with pytest.raises(gg.UserError, match="784"):

@@ -13,13 +13,7 @@ from glassgrad.op import Op, Strides
 from glassgrad.passes.layout import is_contiguous, stretched
 from glassgrad.plugins.backends.copies import loops_of, table_copy
 from glassgrad.plugins.backends.cpu import host, products
-from glassgrad.plugins.backends.cpu.launch import (
-    Argument,
-    ErrorWords,
-    Launch,
-    parts_for,
-    written_kernel,
-)
+from glassgrad.plugins.backends.cpu.launch import Argument, ErrorWords, Launch, parts_for, written_kernel
 from glassgrad.plugins.backends.cpu.loops import launch_loop
 from glassgrad.plugins.backends.kernels import plugin_kernel
 from glassgrad.plugins.ops.random import drop_below
@@ -109,11 +103,7 @@ def _attention(plan: Plan, action: Action, threads: int) -> Launches:
     args: list[Argument] = [batch, queries, keys, heads, width, value_width, parts]
     args += [scale, keep_scale, drop_below(op.dropout), *(draw or (0, 0)), log_total]
     for x in (start, stop):
-        args += [
-            x,
-            *stretched(x.shape, plan.layout(x).strides, (batch, queries)),
-            x.dtype.itemsize,
-        ]
+        args += [x, *stretched(x.shape, plan.layout(x).strides, (batch, queries)), x.dtype.itemsize]
     for x in tensors:
         args += [x, *plan.layout(x).strides[:3]]
     if queries == 1 and not backward and not op.dropout:
@@ -121,10 +111,7 @@ def _attention(plan: Plan, action: Action, threads: int) -> Launches:
     else:
         scratch = 2 * 4 * host.QUERIES * (keys + max(width, value_width) + host.LANES)
         yield Launch(
-            written_kernel("attention.backward" if backward else "attention.forward"),
-            args,
-            parts,
-            scratch,
+            written_kernel("attention.backward" if backward else "attention.forward"), args, parts, scratch
         )
 
 

@@ -32,11 +32,7 @@ from glassgrad.plugins.ops import hashing
 NO_SCORE = -math.inf
 UNUSED_BITS = 32 - hashing.BITS
 _by_query = Width(QUERIES)
-load_queries, splat_queries, ramp_queries = (
-    _by_query.load,
-    _by_query.splat,
-    _by_query.ramp,
-)
+load_queries, splat_queries, ramp_queries = (_by_query.load, _by_query.splat, _by_query.ramp)
 score_tile, mix_tile = make_tile(QUERIES, padded=True), make_tile(NARROW, padded=False)
 scramble = helper(hashing.scramble)
 
@@ -72,10 +68,7 @@ def _spans(args: Any, batch: int, query: int, count: int, memory: int) -> Any:
         bounds[QUERIES + lane] = bound(args, At.stop, batch, own)
         if bounds[lane] < bounds[QUERIES + lane]:
             first, last = min(first, bounds[lane]), max(last, bounds[QUERIES + lane])
-    starts, stops = (
-        load_queries(bounds, 0, QUERIES),
-        load_queries(bounds, QUERIES, QUERIES),
-    )
+    starts, stops = (load_queries(bounds, 0, QUERIES), load_queries(bounds, QUERIES, QUERIES))
     return starts, stops, min(first, last), max(last - first, 0)
 
 
@@ -87,19 +80,7 @@ def _products(out: Any, packed: Any, by_key: Any, keys: int, by_query: Any, coun
     for key in range(0, keys, TILE_ROWS):
         left = advance(rows, key * stride)
         corner = advance(out, key * QUERIES)
-        score_tile(
-            corner,
-            QUERIES,
-            left,
-            stride,
-            1,
-            packed,
-            QUERIES,
-            keys - key,
-            QUERIES,
-            width,
-            False,
-        )
+        score_tile(corner, QUERIES, left, stride, 1, packed, QUERIES, keys - key, QUERIES, width, False)
 
 
 @helper
@@ -108,24 +89,9 @@ def _mix(out: Any, weights: Any, by_key: bool, values: Any, keys: int, count: in
     rows, depth, row_step, step = (keys, count, QUERIES, 1) if by_key else (count, keys, 1, QUERIES)
     for i in range(0, rows, TILE_ROWS):
         for j in range(0, width, NARROW):
-            corner, left = (
-                advance(out[0], i * out[1] + j),
-                advance(weights, i * row_step),
-            )
+            corner, left = (advance(out[0], i * out[1] + j), advance(weights, i * row_step))
             right, stride = advance(values[0], j), values[1]
-            mix_tile(
-                corner,
-                out[1],
-                left,
-                row_step,
-                step,
-                right,
-                stride,
-                rows - i,
-                width - j,
-                depth,
-                by_key,
-            )
+            mix_tile(corner, out[1], left, row_step, step, right, stride, rows - i, width - j, depth, by_key)
 
 
 @helper
@@ -149,38 +115,29 @@ def _dropped(x: Any, stream: Any, key: int, drop_below: int, keep_scale: Any) ->
     return where(bits < drop_below, 0.0, x * keep_scale)
 
 
+@helper
+def _sizes(args: Any) -> Any:
+    return args[At.heads], args[At.queries], args[At.width], args[At.value_width]
+
+
+@helper
+def _settings(args: Any) -> Any:
+    return float_at(args, At.scale), float_at(args, At.keep_scale), args[At.drop_below]
+
+
 def forward(args: Any, part: int, scratch: int) -> None:
     """Each part takes a run of the blocks of queries."""
-    heads, queries, width, value_width = (
-        args[At.heads],
-        args[At.queries],
-        args[At.width],
-        args[At.value_width],
-    )
-    scale, keep_scale, drop_below = (
-        float_at(args, At.scale),
-        float_at(args, At.keep_scale),
-        args[At.drop_below],
-    )
+    heads, queries, width, value_width = _sizes(args)
+    scale, keep_scale, drop_below = _settings(args)
     packed = pointer(scratch, float32)
     scores = advance(packed, (max(width, value_width) + LANES) // LANES * LANES * QUERIES)
     blocks = (queries + QUERIES - 1) // QUERIES
     jobs = args[At.batch] * blocks * heads
     for job in range(jobs * part // args[At.parts], jobs * (part + 1) // args[At.parts]):
-        batch, query, head = (
-            job // (blocks * heads),
-            job // heads % blocks * QUERIES,
-            job % heads,
-        )
-        count, place = (
-            min(queries - query, QUERIES),
-            (batch * heads + head) * queries + query,
-        )
+        batch, query, head = (job // (blocks * heads), job // heads % blocks * QUERIES, job % heads)
+        count, place = (min(queries - query, QUERIES), (batch * heads + head) * queries + query)
         starts, stops, first, keys = _spans(args, batch, query, count, scratch)
-        q, k = (
-            head_of(args, At.q, batch, query, head),
-            head_of(args, At.k, batch, first, head),
-        )
+        q, k = (head_of(args, At.q, batch, query, head), head_of(args, At.k, batch, first, head))
         _products(scores, packed, k, keys, q, count, width)
 
         peak = splat_queries(float32(NO_SCORE))
@@ -202,15 +159,9 @@ def forward(args: Any, part: int, scratch: int) -> None:
         for key in range(keys):
             weight = load_queries(scores, key * QUERIES, QUERIES) * share
             store(
-                scores,
-                key * QUERIES,
-                QUERIES,
-                _dropped(weight, stream, first + key, drop_below, keep_scale),
+                scores, key * QUERIES, QUERIES, _dropped(weight, stream, first + key, drop_below, keep_scale)
             )
-        out, v = (
-            head_of(args, At.out, batch, query, head),
-            head_of(args, At.v, batch, first, head),
-        )
+        out, v = (head_of(args, At.out, batch, query, head), head_of(args, At.v, batch, first, head))
         _mix(out, scores, False, v, keys, count, value_width)
 
 
@@ -224,17 +175,8 @@ def clear(tensor: Any, rows: int, width: int) -> None:
 
 def backward(args: Any, part: int, scratch: int) -> None:
     """Each part takes whole heads, since all of a head's queries add to the same keys' gradients."""
-    heads, queries, width, value_width = (
-        args[At.heads],
-        args[At.queries],
-        args[At.width],
-        args[At.value_width],
-    )
-    scale, keep_scale, drop_below = (
-        float_at(args, At.scale),
-        float_at(args, At.keep_scale),
-        args[At.drop_below],
-    )
+    heads, queries, width, value_width = _sizes(args)
+    scale, keep_scale, drop_below = _settings(args)
     packed_size = (max(width, value_width) + LANES) // LANES * LANES * QUERIES
     packed = pointer(scratch, float32)
     packed_out = advance(packed, packed_size)
@@ -248,14 +190,8 @@ def backward(args: Any, part: int, scratch: int) -> None:
         for query in range(0, queries, QUERIES):
             count, place = min(queries - query, QUERIES), job * queries + query
             starts, stops, first, keys = _spans(args, batch, query, count, scratch)
-            q, k = (
-                head_of(args, At.q, batch, query, head),
-                head_of(args, At.k, batch, first, head),
-            )
-            grad, v = (
-                head_of(args, At.grad, batch, query, head),
-                head_of(args, At.v, batch, first, head),
-            )
+            q, k = (head_of(args, At.q, batch, query, head), head_of(args, At.k, batch, first, head))
+            grad, v = (head_of(args, At.grad, batch, query, head), head_of(args, At.v, batch, first, head))
             _products(weights, packed, k, keys, q, count, width)
             _products(d_scores, packed, v, keys, grad, count, value_width)
 
@@ -264,23 +200,14 @@ def backward(args: Any, part: int, scratch: int) -> None:
             expected = splat_queries(float32(0))
             for at in range(0, value_width * QUERIES, QUERIES):
                 expected = fma(
-                    load_queries(packed, at, QUERIES),
-                    load_queries(packed_out, at, QUERIES),
-                    expected,
+                    load_queries(packed, at, QUERIES), load_queries(packed_out, at, QUERIES), expected
                 )
 
             log_total = load_queries(pointer(args[At.log_total], float32), place, count)
             stream = _dropout_stream(args, batch, query, head, starts)
             for key in range(keys):
-                at, seen = (
-                    key * QUERIES,
-                    (starts <= first + key) & (stops > first + key),
-                )
-                weight = where(
-                    seen,
-                    exp(load_queries(weights, at, QUERIES) * scale - log_total),
-                    0.0,
-                )
+                at, seen = (key * QUERIES, (starts <= first + key) & (stops > first + key))
+                weight = where(seen, exp(load_queries(weights, at, QUERIES) * scale - log_total), 0.0)
                 kept = _dropped(weight, stream, first + key, drop_below, keep_scale)
                 store(weights, at, QUERIES, kept)
                 store(
@@ -289,30 +216,6 @@ def backward(args: Any, part: int, scratch: int) -> None:
                     QUERIES,
                     (kept * load_queries(d_scores, at, QUERIES) - weight * expected) * scale,
                 )
-            _mix(
-                head_of(args, At.dq, batch, query, head),
-                d_scores,
-                False,
-                k,
-                keys,
-                count,
-                width,
-            )
-            _mix(
-                head_of(args, At.dk, batch, first, head),
-                d_scores,
-                True,
-                q,
-                keys,
-                count,
-                width,
-            )
-            _mix(
-                head_of(args, At.dv, batch, first, head),
-                weights,
-                True,
-                grad,
-                keys,
-                count,
-                value_width,
-            )
+            _mix(head_of(args, At.dq, batch, query, head), d_scores, False, k, keys, count, width)
+            _mix(head_of(args, At.dk, batch, first, head), d_scores, True, q, keys, count, width)
+            _mix(head_of(args, At.dv, batch, first, head), weights, True, grad, keys, count, value_width)
