@@ -11,12 +11,13 @@ MISTAKE_ROWS, MISTAKE_COLUMNS = 3, 8
 
 def loss_curves(metrics: Sequence[dict[str, Any]]) -> Figure:
     """Training and validation loss against the step."""
-    figure = Figure(figsize=(7, 4))
+    figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     for key, label, style in (("train_loss", "training", "-"), ("val_loss", "validation", "o-")):
         rows = [row for row in metrics if key in row]
         axes.plot([row["step"] for row in rows], [row[key] for row in rows], style, label=label, markersize=4)
     axes.set(xlabel="step", ylabel="loss (nats)")
+    axes.locator_params("x", integer=True, min_n_ticks=1)
     axes.grid(alpha=0.3)
     axes.legend()
     return figure
@@ -29,7 +30,7 @@ def confusion_matrix(labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     np.add.at(counts, (labels, probabilities.argmax(1)), 1)
     mistakes = counts * (1 - np.eye(classes))
 
-    figure = Figure(figsize=(6, 6))
+    figure = Figure(figsize=(5, 5), layout="constrained")
     axes = figure.subplots()
     axes.imshow(mistakes, cmap="Oranges", vmin=0, vmax=1.5 * max(mistakes.max(), 1))
     for label, guess in np.argwhere(counts):
@@ -45,7 +46,7 @@ def worst_mistakes(images: np.ndarray, labels: np.ndarray, probabilities: np.nda
     wrong = np.flatnonzero(guesses != labels)
     worst = wrong[np.argsort(probabilities[wrong, labels[wrong]])][: MISTAKE_ROWS * MISTAKE_COLUMNS]
 
-    figure = Figure(figsize=(1.3 * MISTAKE_COLUMNS, 1.6 * MISTAKE_ROWS))
+    figure = Figure(figsize=(1.3 * MISTAKE_COLUMNS, 1.6 * MISTAKE_ROWS), layout="constrained")
     figure.suptitle("The worst mistakes" if len(worst) else "No mistakes")
     for place, i in enumerate(worst, 1):
         axes = figure.add_subplot(MISTAKE_ROWS, MISTAKE_COLUMNS, place)

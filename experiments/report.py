@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 NOT_CURVES = {"step", "time", "epoch", "train_loss", "val_loss"}
-MOST_SAMPLE_STEPS, MOST_WATCHED_LABELS = 12, 24
+MOST_SAMPLE_STEPS, MOST_WATCHED_LABELS = 12, 30
+LONGEST_FIGURE = 24  # characters; longer text, such as a score's signature, is a note
 
 
 @contextmanager
@@ -48,16 +49,19 @@ def write_report(folder: RunFolder, plan: Plan, ending: str = "") -> None:
 
     metrics = folder.metrics.rows()
     result = json.loads(folder.result.read_text("utf-8")) if folder.result.exists() else {}
+    figures = [line.split(" ", 1) for line in describe(result)]
     arena = Arena(plan) if "memory" in plan.passes else None
     drawn = [path for path in sorted(folder.path.glob("*.png")) if path.is_file()]
     template = files("glassgrad.experiments").joinpath("report.jinja").read_text("utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
         name=folder.path.name,
         ending=ending,
-        figures=[line.split(" ", 1) for line in describe(result)],
-        loss=embedded(loss_curves(metrics)) if metrics else None,
+        figures=[(name, value) for name, value in figures if len(value) <= LONGEST_FIGURE],
+        notes=[(name, value) for name, value in figures if len(value) > LONGEST_FIGURE],
+        loss=embedded(loss_curves(metrics)) if any("train_loss" in row for row in metrics) else None,
         curves=embedded(curves(metrics)),
         watched=embedded(watched_curves(metrics)),
+        last_watched=last_watched(metrics),
         samples=some_samples(folder.samples.rows()),
         pictures={path.stem: data_uri("png", path.read_bytes()) for path in drawn},
         memory=arena or f"weights, gradients and moments  {plan.state_bytes / 1e6:,.2f} MB",
@@ -98,13 +102,15 @@ def curves(metrics: Sequence[Row]) -> Figure | None:
     for axes, key in zip(figure.subplots(1, len(keys), squeeze=False).flat, keys):
         axes.plot(*series(metrics, key), marker="." if len(metrics) < 30 else "")
         axes.set(title=key, xlabel="step")
-        axes.set_ylim(bottom=0)
+        axes.locator_params("x", integer=True, min_n_ticks=1)
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
         axes.grid(alpha=0.3)
     return figure
 
 
 def watched_curves(metrics: Sequence[Row]) -> Figure | None:
     """The deviation of each watched value and gradient, on a scale that shows it vanish or explode."""
+    from matplotlib import cycler, rcParams
     from matplotlib.figure import Figure
 
     paths = dict.fromkeys(key.partition("/")[0] for row in metrics for key in row if "/" in key)
@@ -113,14 +119,27 @@ def watched_curves(metrics: Sequence[Row]) -> Figure | None:
     legend_rows = math.ceil(len(paths) / 3) if len(paths) <= MOST_WATCHED_LABELS else 0
     figure = Figure(figsize=(10, 3.2 + 0.2 * legend_rows), layout="constrained")
     for axes, kind in zip(figure.subplots(1, 2), ("value", "gradient")):
+        axes.set_prop_cycle(cycler(linestyle=["-", "--", ":"]) * rcParams["axes.prop_cycle"])
         drawn = {path: series(metrics, f"{path}/{kind}/std") for path in paths}
         lines = [axes.plot(*points, marker="." if len(metrics) < 30 else "")[0] for points in drawn.values()]
-        positive = any(value > 0 for _, values in drawn.values() for value in values)
-        axes.set(title=f"deviation of the {kind}", xlabel="step", yscale="log" if positive else "linear")
+        positive = [value for _, values in drawn.values() for value in values if value > 0]
+        wide = positive and max(positive) > 10 * min(positive)
+        axes.set(title=f"deviation of the {kind}", xlabel="step", yscale="log" if wide else "linear")
+        axes.locator_params("x", integer=True, min_n_ticks=1)
         axes.grid(alpha=0.3)
     if legend_rows:
         figure.legend(lines, paths, loc="outside lower center", ncols=3, frameon=False, fontsize=9)
     return figure
+
+
+def last_watched(metrics: Sequence[Row]) -> dict[str, dict[str, float]]:
+    """The latest figures of each watched value and gradient."""
+    table: dict[str, dict[str, float]] = defaultdict(dict)
+    for key, value in next((row for row in reversed(metrics) if any("/" in key for key in row)), {}).items():
+        if "/" in key:
+            what, _, figure = key.rpartition("/")
+            table[what][figure] = value
+    return table
 
 
 def some_samples(rows: Sequence[Row]) -> list[tuple[int, list[Any]]]:

@@ -11,12 +11,15 @@ import glassgrad as gg
 from glassgrad import UserError
 from glassgrad.experiments.commands import flags
 from glassgrad.experiments.console import log
+from glassgrad.experiments.memory import check_memory
 from glassgrad.plugins import inspection
 from glassgrad.plugins.inspection import specimens
+from glassgrad.plugins.inspection.graphs import NO_DOT
 from glassgrad.plugins.models.options import check_count
 
 PICTURES = (".png", ".svg", ".pdf")
 GRAPHS = (".dot", ".gv", *PICTURES)
+MOST_EXAMPLES = 4096
 View = tuple[str, Any]  # as text, and for JSON
 
 
@@ -49,6 +52,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     """Print each view that was asked for."""
     check_count(batch=arguments.batch, length=arguments.length)
+    if arguments.batch > MOST_EXAMPLES:
+        raise UserError(f"--batch may be at most {MOST_EXAMPLES}, not {arguments.batch}")
+    if arguments.target is not None and arguments.attention is None:
+        raise UserError("--target is an option of --attention")
+    if arguments.layer and not arguments.dot and arguments.attention is None:
+        raise UserError("--layer is an option of --dot and of --attention")
     if arguments.depth is not None:
         check_count(depth=arguments.depth)
     for path, endings in ((arguments.arena, PICTURES), (arguments.out, PICTURES), (arguments.dot, GRAPHS)):
@@ -76,7 +85,7 @@ class Inspector:
             log.info("An untrained %s, with the options %s.", arguments.model, options or "at their defaults")
         else:
             self.model = flags.load_model(arguments, "loss")
-        self.model.train(not arguments.inference)
+        self.model.train(not (arguments.inference or self.model.quantized()))  # which cannot be trained
         config = self.model.config
         longest = getattr(config, "context", getattr(config, "max_length", arguments.length + 1) - 1)
         self.lengths = [min(arguments.length, longest)] * arguments.batch
@@ -85,9 +94,7 @@ class Inspector:
     @cached_property
     def step(self) -> Any:
         """The function of a batch that is being inspected."""
-        return (
-            gg.no_grad()(self.model.loss) if self.arguments.inference else specimens.training_step(self.model)
-        )
+        return specimens.training_step(self.model) if self.model.training else gg.no_grad()(self.model.loss)
 
     @cached_property
     def stages(self) -> list[inspection.Stage]:
@@ -133,6 +140,8 @@ class Inspector:
         """Write the graph. It is traced, so nothing is computed."""
         import graphviz
 
+        if self.model.quantized():
+            raise UserError("a quantised model has no gradients, and so no graph: use --actions")
         path, drawn = self.arguments.dot, []
         frozen = [p for p in self.model.parameters() if not p.requires_grad]
 
@@ -148,9 +157,7 @@ class Inspector:
         try:
             content = drawn[0].pipe(path.suffix[1:]) if path.suffix in PICTURES else drawn[0].source.encode()
         except graphviz.ExecutableNotFound:
-            raise UserError(
-                f"a {path.suffix} needs Graphviz's `dot` program: install it, or write a .dot"
-            ) from None
+            raise UserError(f"{NO_DOT}; a .dot file needs none") from None
         path.write_bytes(content)
         return str(path), str(path)
 
@@ -166,6 +173,7 @@ class Inspector:
 
     def profile(self) -> View:
         """Run the step an action at a time."""
+        check_memory(self.stages[-1].plan)
         profile, depth = inspection.profile(self.step, self.batch, model=self.model), self.arguments.depth
         return profile.tables(depth), {"layers": profile.by_layer(depth), "ops": profile.by_op()}
 

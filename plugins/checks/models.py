@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ OVERFIT_STEPS, OVERFIT_LR, OVERFIT_SHARE = 300, 1e-2, 0.1
 def model_checks(kind: type[gg.Model], backend: str) -> Iterator[Check]:
     """Each check, on a new model for each of the class's `examples`."""
     for title, verify, method in (
+        ("repeatable in eval mode", _repeatable, "forward"),
         ("no look at the future", _causal, "forward"),
         ("no effect of padding", _padding, "loss"),
         ("cache equals full pass", _cache, "generate"),
@@ -49,20 +51,28 @@ def _each_example(kind: type[gg.Model], backend: str, verify: Callable[[Any], No
     with gg.use_backend(started(backend)):
         for options in examples_of(kind):
             try:
-                verify(_scrambled(kind, options))
+                with _seeded(0):
+                    verify(_scrambled(kind, options))
             except AssertionError as error:
                 raise AssertionError(
                     f"{error}\nwith the options {options or 'left at their defaults'}"
                 ) from None
 
 
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    before = gg.get_rng_state()
+    gg.manual_seed(seed)
+    try:
+        yield
+    finally:
+        gg.set_rng_state(before)
+
+
 def _scrambled(kind: type[gg.Model], options: Mapping[str, Any]) -> Any:
-    before, rng = gg.get_rng_state(), np.random.default_rng(0)
-    gg.manual_seed(0)
-    model = small_model(kind, options).eval()
+    model, rng = small_model(kind, options).eval(), np.random.default_rng(0)
     for parameter in model.parameters():
         parameter.assign(parameter.numpy() + NOISE * rng.standard_normal(parameter.shape))
-    gg.set_rng_state(before)
     return model
 
 
@@ -96,6 +106,16 @@ def _differ(found: np.ndarray, expected: np.ndarray) -> bool:
     except AssertionError:
         return True
     return not np.isfinite(found).all()
+
+
+def _repeatable(model: Any) -> None:
+    first, second = (_loss(model, _examples(model)) for _ in range(2))
+    if not np.isfinite(first):
+        raise AssertionError(f"the loss of a new model is {first}")
+    if _differ(second, first):
+        raise AssertionError(
+            f"one batch gives a loss of {first:.6g}, then {second:.6g}: is dropout still on?"
+        )
 
 
 def _causal(model: Any) -> None:
@@ -194,7 +214,8 @@ def _saved(model: Any) -> None:
     with tempfile.TemporaryDirectory() as folder:
         try:
             model.save(Path(folder, "model"))
-            loaded = gg.load(Path(folder, "model"))
+            with _seeded(1):  # or a random value that was not saved would be drawn again
+                loaded = gg.load(Path(folder, "model"))
         except UserError as error:
             raise AssertionError(str(error)) from None
         before, after = _loss(model, examples), _loss(loaded, _examples(loaded))

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -45,9 +46,14 @@ def kernel_checks(kernel: type[Kernel]) -> Iterator[Check]:
     """The op that a kernel is for, on its backend: the op's examples, and the kernel's own."""
 
     def agrees() -> None:
-        backend, name = kernel.name.split(".", 1)
+        backend, _, name = getattr(kernel, "name", "").partition(".")
+        if not name:
+            raise AssertionError("a kernel needs a `name` of the form BACKEND.OP, such as cpu.softmax")
         op = registry.ops[name.removesuffix(".backward")]
-        _against_reference(op, [*op.examples, *kernel.examples], _started(backend))
+        with mock.patch.object(kernel, "launches", autospec=True, side_effect=kernel.launches) as launches:
+            _against_reference(op, [*op.examples, *kernel.examples], _started(backend))
+        if not launches.called:
+            raise AssertionError(f"backend {backend} used this kernel for none of the examples of {op.name}")
 
     yield Check("agrees with the reference", agrees, "launches")
 

@@ -22,7 +22,8 @@ def check_file(file: str, backends: Sequence[str], seconds: float) -> Iterator[l
         command = [sys.executable, "-P", "-m", __name__, file, str(results), *backends]
         try:
             ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
-            problem = f"its process ended early, with status {ended.returncode}"
+            last_words = ended.stderr.decode(errors="replace").strip().splitlines()[-1:]
+            problem = ": ".join([f"its process ended early, with status {ended.returncode}", *last_words])
         except subprocess.TimeoutExpired:
             problem = f"it was still running after {seconds:g} s"
         lines = [json.loads(line) for line in results.read_text("utf-8").splitlines()]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import os
+import re
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from glassgrad import Tensor, UserError, autodiff
@@ -13,6 +15,7 @@ from glassgrad.action import Action
 from glassgrad.op import View
 from glassgrad.plugins.inspection.backward import BackwardStep, brief
 from glassgrad.plugins.inspection.queue import module_path
+from glassgrad.plugins.ops.views import Split
 
 if TYPE_CHECKING:
     import graphviz
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 MOST_NODES = 64  # when the depth is left open
 FONT = {"fontname": "Helvetica", "fontsize": "10"}
 OP, MODULE, PARAMETER, CONSTANT, GRADIENT = "#ffffff", "#dbe9f6", "#fdebc8", "#eeeeee", "#b2182b"
+NO_DOT = "drawing a graph needs Graphviz's `dot` program (the package graphviz, in apt, brew or conda)"
 
 Path = tuple[str, ...]
 Node = tuple[Path, bool, list[Action]]  # its module, whether it is that module closed, and what it does
@@ -41,22 +45,58 @@ def graph(
     """
     if not value.requires_grad or value.action is None:
         raise UserError("there is no graph to draw: no op behind this tensor needs a gradient")
-    actions = autodiff.actions_behind(value)
-    paths = [_path(action) for action in actions]
+    paths = _paths(autodiff.actions_behind(value))
     inside = tuple(opened.split(".")) if opened else None
-    if inside and not any(path[: len(inside)] == inside for path in paths):
+    if inside and not any(path[: len(inside)] == inside for path in paths.values()):
         raise UserError(f"no module at {opened!r} takes part in this graph")
     if depth is None:
-        deepest = max(map(len, paths)) + 1
-        fitting = (d for d in range(deepest, 1, -1) if len(_nodes(actions, d, None)) <= MOST_NODES)
+        deepest = max(map(len, paths.values())) + 1
+        fitting = (d for d in range(deepest, 1, -1) if len(_nodes(paths, d, None)) <= MOST_NODES)
         depth = next(fitting, 1)
     if depth < 1:
         raise UserError(f"the depth of a graph must be at least 1, not {depth}")
-    return _Drawing(_nodes(actions, depth, inside), steps, names or {}).finish()
+    return _Drawing(paths, steps, names or {}).finish(_nodes(paths, depth, inside))
 
 
-def _path(action: Action) -> Path:
-    return tuple(filter(None, module_path(action).split(".")))
+def _paths(actions: list[Action]) -> dict[Action, Path]:
+    """Each action's module. Rearranging the result of a distant module counts as that module's work."""
+    paths: dict[Action, Path] = {}
+    for action in actions:
+        path = paths[action] = tuple(filter(None, module_path(action).split(".")))
+        if isinstance(action.op, View | Split) and (maker := action.inputs[0].action):
+            source = paths[maker]
+            if source[: len(path)] == path and len(_shown(source)) > len(_shown(path)) + 1:
+                paths[action] = source
+    return paths
+
+
+def _shared(paths: Sequence[Path]) -> Path:
+    """The innermost module that holds all of these."""
+    return tuple(names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, zip(*paths)))
+
+
+def _shown(path: Path) -> Path:
+    """A number stays with the list that it counts in: `blocks.0` is one level of the picture."""
+    return tuple(re.split(r"\.(?!\d+(?:\.|$))", ".".join(path))) if path else ()
+
+
+def _label(*lines: str) -> str:
+    """Lines of plain text for DOT, which would read backslashes, entities and angle brackets."""
+    import graphviz
+
+    escaped = (graphviz.escape(line).replace("&", "&amp;") for line in lines if line)
+    return graphviz.nohtml(r"\n".join(escaped))
+
+
+def _for_notebook(drawing: graphviz.Digraph, **options: Any) -> dict[str, Any]:
+    """The picture or, where Graphviz is not installed, the DOT text."""
+    import graphviz
+
+    try:
+        return graphviz.Digraph._repr_mimebundle_(drawing, **options)
+    except graphviz.ExecutableNotFound:
+        warnings.warn(NO_DOT, stacklevel=1)
+        return {"text/plain": drawing.source}
 
 
 def _identity(x: Tensor) -> Any:
@@ -64,69 +104,70 @@ def _identity(x: Tensor) -> Any:
     return x.action or (x if x.source is None else x.source)
 
 
-def _nodes(actions: list[Action], depth: int, opened: Path | None) -> list[Node]:
+def _nodes(paths: dict[Action, Path], depth: int, opened: Path | None) -> list[Node]:
     """One node for each action, or for each unbroken run of actions in a closed module."""
-
-    paths = set(map(_path, actions))
-    parents = {path[:length] for path in paths for length in range(len(path))}
-    anything_closed = any(len(path) >= depth for path in paths)
+    parents = {path[:length] for path in paths.values() for length in range(len(path))}
+    anything_closed = any(len(path) >= depth for path in paths.values())
 
     def closed_in(action: Action) -> Path | None:
-        path, reach = _path(action), depth
+        path, reach = paths[action], depth
         if opened:  # the modules round the opened one are open too
-            shared = len(os.path.commonprefix([path, opened]))
+            shared = len(_shared([path, opened]))
             if shared == len(opened):
                 return None
             reach = max(depth, shared + 1)
         return path[:reach] if len(path) >= reach or (anything_closed and path not in parents) else None
 
     nodes: list[Node] = []
-    for path, group in itertools.groupby(actions, closed_in):
+    for path, group in itertools.groupby(paths, closed_in):
         run = list(group)
-        nodes += [(path, True, run)] if path else [(_path(action), False, [action]) for action in run]
+        nodes += [(path, True, run)] if path else [(paths[action], False, [action]) for action in run]
     return nodes
 
 
 class _Drawing:
     """Nodes go into the cluster of their module; edges all belong to the whole."""
 
-    def __init__(self, nodes: list[Node], steps: Sequence[BackwardStep], names: Mapping[str, Tensor]) -> None:
+    def __init__(
+        self, paths: dict[Action, Path], steps: Sequence[BackwardStep], names: Mapping[str, Tensor]
+    ) -> None:
         import graphviz
 
-        self.nodes, self.steps = nodes, {step.action: step for step in steps}
+        self.paths, self.steps = paths, {step.action: step for step in steps}
         self.clusters: dict[Path, graphviz.Digraph] = defaultdict(graphviz.Digraph)
         self.whole = self.clusters[()]
-        self.ids: dict[Any, str] = {action: f"n{n}" for n, node in enumerate(nodes) for action in node[2]}
-        self.names = {_identity(x): graphviz.escape(name) for name, x in names.items()}
+        self.ids: dict[Any, str] = {}
+        self.names = {_identity(x): name for name, x in names.items()}
         self.edges: set[tuple[str, str]] = set()
-        self.has_modules = any(path for path, _, _ in nodes)
+        self.has_modules = any(paths.values())
 
-    def finish(self) -> graphviz.Digraph:
+    def finish(self, nodes: list[Node]) -> graphviz.Digraph:
         """Add every node, and nest the clusters."""
+        self.ids |= {action: f"n{n}" for n, (_, _, actions) in enumerate(nodes) for action in actions}
         self.whole.graph_attr.update(FONT, ranksep="0.25", nodesep="0.3", labeljust="l")
         self.whole.node_attr.update(
             FONT, shape="box", style="filled,rounded", height="0.3", margin="0.1,0.04"
         )
         self.whole.edge_attr.update(FONT, fontsize="9", color="#666666", arrowsize="0.6")
-        for path, closed, actions in self.nodes:
+        for path, closed, actions in nodes:
             if closed:
-                self.add_module(path, actions)
+                self.add_module(_shown(path), actions)
             else:
-                self.add_op(path, actions[0])
-        for path in sorted(
-            {p[:n] for p in self.clusters for n in range(1, len(p) + 1)}, key=len, reverse=True
-        ):
+                self.add_op(_shown(path), actions[0])
+        nested = dict.fromkeys(p[:n] for p in self.clusters for n in range(1, len(p) + 1))
+        for path in sorted(nested, key=len, reverse=True):
             cluster = self.clusters[path]
-            cluster.name = "cluster " + ".".join(path)
-            cluster.attr(label=path[-1], style="rounded", color="#9db4c8")
+            cluster.name = _label("cluster " + ".".join(path))
+            cluster.attr(label=_label(path[-1]), style="rounded", color="#9db4c8")
             self.clusters[path[:-1]].subgraph(cluster)
+        self.whole._repr_mimebundle_ = partial(_for_notebook, self.whole)
         return self.whole
 
     def add_module(self, path: Path, actions: list[Action]) -> None:
         """One box for a closed module, with the size of the parameters that it used."""
         inputs = [x for action in actions for x in action.inputs]
         count = sum({_identity(x): x.numel() for x in inputs if x.requires_grad and not x.action}.values())
-        shared = os.path.commonprefix([_path(action) for action in actions])
+        shared = _shown(_shared([self.paths[action] for action in actions]))
         label = ".".join(shared[len(path) - 1 :]) + (f" ({count:,} weights)" if count else "")
         self.add_node(path[:-1], self.ids[actions[0]], [label, self.summary(actions[-1].outputs[0])], MODULE)
         for x in inputs:
@@ -158,7 +199,7 @@ class _Drawing:
 
     def add_node(self, path: Path, node: str, lines: list[str], color: str) -> None:
         """Put a box in the cluster at `path`."""
-        self.clusters[path].node(node, r"\n".join(filter(None, lines)), fillcolor=color)
+        self.clusters[path].node(node, _label(*lines), fillcolor=color)
 
     def add_edge(self, tail: str, head: str, grad: Tensor | None = None) -> None:
         """An edge with a gradient is one use of a value, so it may repeat; a plain one may not."""

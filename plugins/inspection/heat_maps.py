@@ -88,7 +88,7 @@ def _encoded(tokenizer: Any, text: str, least: int = 1) -> list[int]:
 
 
 def _labels(tokenizer: Any, ids: Sequence[int]) -> list[str]:
-    tokens = [tokenizer.token(token).replace("\n", "\\n").replace("\t", "\\t") for token in ids]
+    tokens = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in tokenizer.token(x)) for x in ids)
     return [token.strip() or "␣" for token in tokens]
 
 
@@ -109,8 +109,9 @@ def draw_attention(maps: Sequence[AttentionMap]) -> Figure:
     for place, (each, title, weights) in enumerate(panels, 1):
         axes = figure.add_subplot(down, across, place)
         image = axes.imshow(weights, cmap="Blues", vmin=0, vmax=1)
-        axes.set_title(f"{each.layer}\n{title}", fontsize=9)
-        axes.set_xticks(range(len(each.keys)), each.keys, rotation=90, fontsize=8, parse_math=False)
+        axes.set_title(f"{each.layer}\n{title}", fontsize=9, parse_math=False)
+        turn = 90 if max(map(len, each.keys)) > 1 else 0
+        axes.set_xticks(range(len(each.keys)), each.keys, rotation=turn, fontsize=8, parse_math=False)
         axes.set_yticks(range(len(each.queries)), each.queries, fontsize=8, parse_math=False)
     figure.suptitle("Each row is a token, and shows where it looks", fontsize=11)
     figure.colorbar(image, ax=figure.axes, shrink=min(0.8, 1.5 / down), fraction=0.02, label="weight")

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,7 +24,10 @@ class Stage:
         actions, listing = self.plan.actions, self.plan.listing(self.names)
         lines = [f"== {self.name}: {len(actions):,} actions"]
         for phase, run in itertools.groupby(range(len(actions)), lambda n: actions[n].origin.phase):
-            lines += [f"-- {phase}", *(f"{number:5}  {listing[number]}" for number in run)]
+            lines.append(f"-- {phase}")
+            for number in run:
+                file = actions[number].origin.file
+                lines.append(f"{number:5}  {listing[number].replace(file, os.path.basename(file))}")
         return "\n".join([*lines, *listing[len(actions) :]])
 
 
@@ -63,7 +67,7 @@ def module_path(action: Action) -> str:
 def kernel_source(plan: Plan, number: int) -> str:
     """The code that the backend generates for action `number` of a finished plan."""
     if not hasattr(plan.backend, "kernel_source"):
-        raise UserError(f"backend {plan.backend.name} generates no kernels; cpu does")
+        raise UserError(f"backend {plan.backend.name} generates no kernels; cpu and cuda do")
     if not 0 <= number < len(plan.actions):
         raise UserError(f"there is no action {number}: this plan's are 0 to {len(plan.actions) - 1}")
     return plan.backend.kernel_source(plan, plan.actions[number])

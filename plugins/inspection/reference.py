@@ -13,10 +13,11 @@ from glassgrad.op import Primitive
 INTRODUCTION = """\
 # Ops
 
-Each op is a function, as in `gg.ops.softmax(x, dim=-1)`, with its settings given by keyword. Under its formula is
-its gradient rule, exactly as it runs: `grad` is the gradient of the output, and `out` is the output with any values
-saved for backward. A rule gives a gradient, or `None`, for each input; the engine then undoes broadcasting.
-A primitive is run by each backend. Any other op is written in other ops. [plugins.md](plugins.md) shows how to add one.
+Each op is a function, as in `gg.ops.softmax(x, dim=-1)`, with its settings given by keyword. Under its
+formula is its gradient rule, exactly as it runs: `grad` is the gradient of the output, and `out` is the
+output with any values saved for backward. A rule gives a gradient, or `None`, for each input; the engine
+then undoes broadcasting. A primitive is run by each backend. Any other op is written in other ops.
+[plugins.md](plugins.md) shows how to add one.
 
 `python -m glassgrad.plugins.inspection.reference > docs/ops.md` writes this page."""
 

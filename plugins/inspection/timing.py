@@ -102,7 +102,9 @@ def profile(
     recorded, *_, last = stages(function, *args, model=model)
     plan, backend = last.plan, last.plan.backend
     if not hasattr(backend, "action_runners"):
-        raise UserError(f"backend {backend.name} cannot run a plan one action at a time; cpu and numpy can")
+        raise UserError(
+            f"backend {backend.name} cannot run a plan one action at a time; cpu, cuda and numpy can"
+        )
     inputs = _inputs(plan, args)
     passed = {plan.inputs[number]: inputs[number] for number in plan.passed_states}
     before = {passed.get(state, state): passed.get(state, state).numpy() for state in plan.writes}

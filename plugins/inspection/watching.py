@@ -20,6 +20,7 @@ class Tally(Tracked):
     """The running moments and range of the finite values that it is given, and a count of the others."""
 
     EMPTY = np.array([0, 0, 0, 0, math.inf, -math.inf], np.float32)
+    LEAST_UNIT = 1e-37
 
     def __init__(self) -> None:
         self.state = gg.State(self.EMPTY)
@@ -31,28 +32,26 @@ class Tally(Tracked):
         with gg.no_grad():
             x = x.float()
             finite = x.isfinite()
-            count = finite.float().sum()
+            seen, others, old_mean, old_std, least, greatest = self.state.unbind(0)
+            count, others = finite.float().sum(), others + (~finite).float().sum()
+            least = least.minimum(gg.where(finite, x, math.inf).amin())
+            greatest = greatest.maximum(gg.where(finite, x, -math.inf).amax())
+
+            # Work in units of the largest value: the square of an exploding or vanishing one is not a float.
+            unit = greatest.maximum(-least).clamp(min=self.LEAST_UNIT)
+            x, old_mean, old_std = x / unit, old_mean / unit, old_std / unit
             mean = gg.where(finite, x, 0).sum() / count.clamp(min=1)
-            squares = gg.where(finite, x - mean, 0).square().sum()
-            seen, others, old_mean, old_squares, least, greatest = self.state.unbind(0)
+            variance = gg.where(finite, x - mean, 0).square().sum() / count.clamp(min=1)
             share, shift = count / (seen + count).clamp(min=1), mean - old_mean
-            merged = [
-                seen + count,
-                others + (~finite).float().sum(),
-                old_mean + shift * share,
-                old_squares + squares + seen * share * shift * shift,
-                least.minimum(gg.where(finite, x, math.inf).amin()),
-                greatest.maximum(gg.where(finite, x, -math.inf).amax()),
-            ]
-            self.state.assign(gg.stack(merged))
+            variance = share * variance + (1 - share) * (old_std.square() + share * shift.square())
+            mean, std = unit * (old_mean + share * shift), unit * variance.sqrt()
+            self.state.assign(gg.stack([seen + count, others, mean, std, least, greatest]))
 
     def take(self) -> dict[str, float]:
         """The figures so far, if any; then start again."""
-        seen, others, mean, squares, least, greatest = self.state.tolist()
+        seen, others, mean, std, least, greatest = self.state.tolist()
         self.state.assign(self.EMPTY)
-        figures = (
-            {"mean": mean, "std": math.sqrt(squares / seen), "min": least, "max": greatest} if seen else {}
-        )
+        figures = {"mean": mean, "std": std, "min": least, "max": greatest} if seen else {}
         return figures | ({"nonfinite": others / (seen + others)} if seen + others else {})
 
 

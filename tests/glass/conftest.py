@@ -1,6 +1,9 @@
 """The command in this process, and a registry that forgets what a test defines."""
 
+import shutil
+
 import pytest
+from conftest import missing
 
 from glassgrad.experiments.cli import main
 from glassgrad.plugins.checks.inventory import REGISTRIES
@@ -15,6 +18,11 @@ def in_scratch_folder_with_own_registries(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def dot():
+    return shutil.which("dot") or missing("needs Graphviz's dot")
+
+
+@pytest.fixture
 def glassgrad(capsys):
     """Returns stdout; or stderr, for a command that is to be refused."""
 
@@ -25,7 +33,7 @@ def glassgrad(capsys):
         except SystemExit as stop:
             found = stop.code
         out, err = capsys.readouterr()
-        assert found == (status or refused), out + err
+        assert found == (status or refused), err or out
         assert not refused or err.splitlines()[-1].startswith("error: ")
         return err if refused else out
 

@@ -1,6 +1,9 @@
 """`glassgrad check` passes what is right, and finds a planted bug of each kind."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +30,7 @@ def failures(plugin, backends=("numpy",)):
 
 def test_the_built_in_models_pass(glassgrad):
     findings = json.loads(glassgrad("check", "transformer", "lm", "gpt2", "mlp", "--json"))
-    assert len(findings) == 4 * 7
+    assert len(findings) == 4 * 8
     assert {(x["name"], x["check"]) for x in findings if x["status"] != "passed"} == {
         ("mlp", "no look at the future"),
         ("mlp", "cache equals full pass"),
@@ -164,6 +167,16 @@ def test_a_translator_whose_decoder_is_not_causal():
     assert failures(Peeks).keys() == {"no look at the future", "cache equals full pass"}
 
 
+def test_dropout_that_stays_on():
+    class Drops(MLP):
+        name = "drops"
+
+        def forward(self, x):
+            return super().forward(nn.functional.dropout(x, 0.5, training=True))
+
+    assert "dropout" in failures(Drops)["repeatable in eval mode"].detail
+
+
 def test_a_loss_that_counts_padding():
     class Pads(LanguageModel):
         name, examples = "pads", SMALL
@@ -294,6 +307,33 @@ def kernel(args, part, scratch):
     assert "example 0, abs([3, 19])" in failures(Short)["agrees with the reference"].detail
 
 
+def test_a_kernel_that_is_never_used_does_not_pass():
+    class Idle(Kernel):
+        name = "numpy.relu"
+
+        def launches(self, plan, action, threads):
+            return []
+
+    assert "none of the examples" in failures(Idle)["agrees with the reference"].detail
+
+
+def test_a_broken_package_is_reported_and_stops_nothing_else():
+    (info := Path("broken-1.0.dist-info")).mkdir()
+    (info / "METADATA").write_text("Name: broken\nVersion: 1.0\n", encoding="utf-8")
+    points = "[glassgrad.ops]\nlost = no:Lost\nsilu = no:Silu\n[glassgrad.kernels]\ncpu.relu = no:Relu\n"
+    (info / "entry_points.txt").write_text(points, encoding="utf-8")
+    code = """
+from glassgrad.experiments.cli import main
+main(["plugins"])
+main(["check", "lost", "relu", "--backend=cpu"])
+"""
+    environment = os.environ | {"PYTHONPATH": "."}
+    ended = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert ended.returncode == 1 and "lost: broken" in ended.stdout
+    assert "both broken and glassgrad" in ended.stdout
+    assert "FAILED  op lost" in ended.stdout and "ok      op relu" in ended.stdout
+
+
 # Marking
 
 CUBE = """
@@ -318,6 +358,7 @@ def test_submissions_with_one_class_name_are_marked_apart(glassgrad):
         "typo.py": CUBE.format("grad * 3 * y"),
         "syntax.py": CUBE.format("grad *"),
         "exits.py": "import os; os._exit(0)",
+        "relu.py": CUBE.format("grad").replace("Cube", "Relu"),  # checked in place of the built-in one
         "empty.py": "",
     }
     for name, text in submissions.items():
@@ -329,6 +370,7 @@ def test_submissions_with_one_class_name_are_marked_apart(glassgrad):
         "wrong.py": ("gradient", "wrong.py:11"),
         "typo.py": ("gradient", "typo.py:12"),
         "syntax.py": ("loads", "syntax.py:12"),
+        "relu.py": ("gradient", "relu.py:11"),
         "exits.py": ("finishes", ""),
         "empty.py": ("loads", ""),
     }

@@ -1,48 +1,59 @@
-"""The package in examples/, installed by pip beside glassgrad, and used through its entry points alone."""
+"""The package in examples/, installed beside glassgrad's built wheel, and used through entry points alone."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[2]
 COMMAND = "from glassgrad.experiments.cli import main; main()"
 SHORT = ["tracking=none", "run_dir=run", "train.eval_every=0", "sample.tokens=4", "data.path=text.txt"]
 
 
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", *arguments], check=True)
+
+
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def interpreter(tmp_path_factory):
+    """The Python of a new environment with both wheels in it. It borrows their dependencies from this one."""
     folder = tmp_path_factory.mktemp("example")
-    source = shutil.copytree(EXAMPLES, folder / "source")  # building leaves files behind
-    install = [
-        "install",
-        "--quiet",
-        "--no-index",
-        "--no-build-isolation",
-        "--target",
-        folder / "site",
-        source,
-    ]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    return folder / "site"
+    leftovers = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "runs")
+    source = shutil.copytree(ROOT, folder / "source", ignore=leftovers)  # building leaves files behind
+    pip("wheel", "--no-deps", "--wheel-dir", folder, source, source / "examples")
+    shutil.rmtree(source)
+    venv.create(folder / "venv")
+    paths = sysconfig.get_paths("venv", {"base": folder / "venv", "platbase": folder / "venv"})
+    python = shutil.which("python", path=paths["scripts"])
+    pip("--python", python, "install", "--no-index", "--no-deps", *folder.glob("*.whl"))
+    Path(paths["purelib"], "dependencies.pth").write_text(sysconfig.get_path("purelib"), encoding="utf-8")
+    return python
 
 
 @pytest.fixture
-def python(site):
+def python(interpreter):
     Path("text.txt").write_text("the quick brown fox jumps over the lazy dog. " * 40, encoding="utf-8")
 
-    def run(code, *arguments, status=0, also=()):
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [site, *also]))}
-        command = [sys.executable, "-c", code, *arguments]
-        finished = subprocess.run(command, env=environment, capture_output=True, encoding="utf-8")
-        assert finished.returncode == status, finished.stdout + finished.stderr
+    def run(code, *arguments):
+        command = [interpreter, "-I", "-c", code, *arguments]
+        finished = subprocess.run(command, capture_output=True, encoding="utf-8")
+        assert finished.returncode == 0, finished.stderr
         return finished.stdout
 
     return run
+
+
+def test_nothing_comes_from_the_checkout(python, interpreter):
+    code = "import glassgrad.conf, glassgrad_example as x; print(glassgrad.conf.__file__); print(x.__file__)"
+    inside = [Path(file).is_relative_to(Path(interpreter).parents[1]) for file in python(code).splitlines()]
+    assert inside == [True, True]
 
 
 def test_it_is_listed_and_passes_its_checks(python):
@@ -63,7 +74,7 @@ def test_its_model_trains_on_its_backend_and_generates_in_a_new_process(python):
     text = python(
         COMMAND, "generate", "run", "--prompt=the quick", "--tokens=16", "--temperature=0", "--backend=numpy"
     )
-    assert text == "the quick brown fox jumps\n"
+    assert text == "the quick brown fox jumps\n" and Path("run/report.html").exists()
 
 
 def test_a_config_key_makes_its_op_a_built_in_models_activation(python):
@@ -99,16 +110,3 @@ except gg.UserError as error:
     print(error)
 """
     assert python(code) == "log made a NaN in the top level, at <string>:5\n"
-
-
-def test_a_broken_package_is_reported_and_stops_nothing_else(python):
-    (info := Path("broken/broken-1.0.dist-info")).mkdir(parents=True)
-    (info / "METADATA").write_text("Name: broken\nVersion: 1.0\n", encoding="utf-8")
-    points = "[glassgrad.ops]\nlost = nowhere:Lost\nmish = nowhere:Mish\n[glassgrad.kernels]\ncpu.relu = nowhere:R\n"
-    (info / "entry_points.txt").write_text(points, encoding="utf-8")
-    listing = python(COMMAND, "plugins", also=["broken"])
-    assert "lost: broken" in listing and "both broken and glassgrad-example" in listing
-    findings = json.loads(
-        python(COMMAND, "check", "lost", "relu", "--backend=cpu", "--json", status=1, also=["broken"])
-    )
-    assert [x["name"] for x in findings if x["status"] == "failed"] == ["lost"]

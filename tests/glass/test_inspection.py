@@ -3,10 +3,10 @@
 import json
 import math
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -16,10 +16,11 @@ from glassgrad import nn
 from glassgrad.plugins import inspection
 from glassgrad.plugins.inspection import specimens
 from glassgrad.plugins.models.lm import LanguageModel
+from glassgrad.plugins.models.tokenizers import Characters
 from glassgrad.plugins.models.transformer import Transformer
 
 X = np.random.default_rng(0).standard_normal((6, 8)).astype(np.float32)
-needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz's dot")
+AWKWARD = ["<script>", "$x^$", '"q"', "\\N\\", "&amp;"]
 
 
 def network():
@@ -95,18 +96,29 @@ def test_a_transformer_is_grouped_by_module_and_any_module_opens():
     closed, whole = inspection.graph(loss), inspection.graph(loss, depth=9)
     assert len(labels(closed)) <= 64 < len(labels(whole))
     assert labels(closed).count("attention (4,224 weights)") == 4
-    assert '"cluster decoder.blocks.1"' in closed.source
+    assert '"cluster decoder.blocks.1"' in closed.source and "split" not in labels(closed)
     opened = inspection.graph(loss, depth=1, opened="decoder.blocks.1.attention")
     assert labels(opened).count("attention") == 1 and "encoder (25,472 weights)" in labels(opened)
     with pytest.raises(gg.UserError, match="no module at"):
         inspection.graph(loss, opened="decoder.blocks.7")
 
 
-@needs_dot
-def test_a_notebook_gets_svg_and_names_stay_text():
-    x = gg.tensor(1.0, requires_grad=True)
-    bundle = inspection.graph(x * 2, names={'<b>"\\N': x})._repr_mimebundle_()
-    assert "&lt;b&gt;&quot;\\N" in bundle["image/svg+xml"]
+@pytest.mark.parametrize("name", AWKWARD)
+def test_a_notebook_gets_svg_and_names_stay_text(dot, name):
+    model, x = nn.Module(), gg.tensor(X, requires_grad=True)
+    setattr(model, name, nn.Linear(8, 1))
+    svg = inspection.graph(getattr(model, name)(x), names={name: x})._repr_mimebundle_()["image/svg+xml"]
+    assert [text.text for text in ElementTree.fromstring(svg).findall(".//{*}text")].count(name) == 2
+
+
+def test_without_graphviz_there_is_dot_text_or_a_clear_line(glassgrad, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.warns(UserWarning, match="`dot` program"):
+        bundle = inspection.graph(gg.tensor(1.0, requires_grad=True) * 2)._repr_mimebundle_()
+    assert bundle["text/plain"].startswith("digraph")
+    assert "`dot` program" in glassgrad("inspect", "mlp", "--dot=g.svg", refused=True)
+    glassgrad("inspect", "mlp", "--dot=g.dot")
+    assert [path.name for path in Path().iterdir()] == ["g.dot"]
 
 
 # Memory and time
@@ -206,9 +218,17 @@ def test_values_that_are_not_finite_are_counted_apart():
         model = nn.Sequential(nn.Identity())
         watch = inspection.Watch(model, "*")
         model(gg.tensor([1.0, 3.0, math.nan, -math.inf]))
-        assert list(watch.read().values()) == [2, 1, 1, 3, 0.5]
+        assert list(watch.read().values()) == pytest.approx([2, 1, 1, 3, 0.5])
         model(gg.tensor([math.nan]))
         assert watch.read() == {"0/value/nonfinite": 1}
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_vanishing_and_exploding_values_have_their_true_deviation(backend, size):
+    model = nn.Sequential(nn.Identity())
+    watch = inspection.Watch(model, "0")
+    gg.compile(model)(X * np.float32(size))
+    assert watch.read()["0/value/std"] / size == pytest.approx(X.std(), rel=1e-4)
 
 
 def test_a_closed_watch_costs_nothing_and_an_open_one_reaches_an_old_function():
@@ -259,6 +279,15 @@ def test_a_translators_maps_have_the_right_sentence_on_each_side():
     assert [label.get_text() for label in first_head.get_xticklabels()] == source
 
 
+def test_tokens_stay_text_in_a_heat_map():
+    with gg.use_backend("numpy"):
+        model = LanguageModel.for_tokenizer(Characters("$\\\a\n"), **LanguageModel.examples[0])
+    found = inspection.attention_maps(model, "$\\\a\n")[0]
+    assert found.keys == ["$", "\\", "\\x07", "\\n"]
+    awkward = inspection.AttentionMap("$x^$", np.ones((1, 5, 5)), AWKWARD, AWKWARD)
+    inspection.draw_attention([awkward]).savefig("map.png")  # read as mathematics, `$x^$` would raise
+
+
 # The command
 
 
@@ -297,6 +326,13 @@ def test_the_text_views_of_a_model_by_name(glassgrad):
     assert "def kernel(" in glassgrad("inspect", "mlp", "--kernel", number)
 
 
+def test_a_quantised_model_is_inspected_without_backward(glassgrad):
+    small(LanguageModel).quantize("int8").save("model")
+    listing = glassgrad("inspect", "model", "--actions")
+    assert "quantized_linear" in listing and "-- backward" not in listing
+    assert "no graph" in glassgrad("inspect", "model", "--dot=g.dot", refused=True)
+
+
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
@@ -308,6 +344,8 @@ def test_the_text_views_of_a_model_by_name(glassgrad):
         (["mlp", "--arena=notes.txt"], "must end in"),
         (["mlp", "--dot=notes.txt"], "must end in"),
         (["mlp", "--batch=0"], "at least 1"),
+        (["mlp", "--batch=5000"], "at most"),
+        (["transformer", "--target=le"], "option of --attention"),
     ],
 )
 def test_a_view_that_cannot_be_had_is_refused(glassgrad, arguments, reason):

@@ -1,4 +1,4 @@
-"""The tutorial prints what it says, and the reference of ops is current."""
+"""The pages print what they say, and the reference of ops is current."""
 
 import doctest
 import re
@@ -6,18 +6,21 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from glassgrad.plugins.inspection.reference import reference_page
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_tutorial():
-    page = (DOCS / "tutorial.md").read_text("utf-8")
+@pytest.mark.parametrize("name", ["tutorial.md", "plugins.md", "inspecting.md"])
+def test_the_examples_print_what_is_shown(name):
+    page = (DOCS / name).read_text("utf-8")
     cells = re.findall(r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?", page, re.DOTALL)
-    Path("tutorial.py").write_text("".join(f"{code}print('\\0')\n" for code, _ in cells), encoding="utf-8")
-    finished = subprocess.run([sys.executable, "tutorial.py"], capture_output=True, text=True)
+    Path("page.py").write_text("".join(f"{code}print('\\0')\n" for code, _ in cells), encoding="utf-8")
+    finished = subprocess.run([sys.executable, "-Xutf8", "page.py"], capture_output=True, encoding="utf-8")
     assert finished.returncode == 0, finished.stderr
-    assert len(cells) >= 10
+    assert len(cells) >= 4
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     for (_, shown), printed in zip(cells, finished.stdout.split("\0\n")[:-1], strict=True):
         assert doctest.OutputChecker().check_output(shown, printed, flags), printed

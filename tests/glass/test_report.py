@@ -2,10 +2,15 @@
 
 import base64
 import json
+import math
+import os
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+from conftest import missing
 
 from glassgrad.experiments import report
 from glassgrad.experiments.run_folder import RunFolder
@@ -30,8 +35,25 @@ def test_the_report_stands_alone_and_text_stays_text(train):
     assert all(label in drawn for label in ("validation", "grad_norm", "decoder.norm", "least possible"))
     loss = json.loads(Path("run/result.json").read_bytes())["val_loss"]
     assert f"<th>val_loss</th><td>{loss:.5g}</td>" in page and "width: 16" in page
+    assert "<th>decoder.norm/gradient</th>" in page
 
 
+@pytest.mark.slow
+def test_a_browser_draws_every_picture_and_runs_none_of_the_text(train):
+    chromium = shutil.which("chromium") or missing("needs chromium")
+    train("run_dir=run", "tracking=none", "sample.prompt=<script>alert(1)</script>", "watch=[decoder.norm]")
+    probe = """<script>onload = () => document.title =
+        [document.scripts.length, ...Array.from(document.images, image => image.naturalWidth > 0)]</script>"""
+    page = Path("alone.html").absolute()
+    page.write_text(Path("run/report.html").read_text("utf-8") + probe, encoding="utf-8")
+    off = ["gpu", "quic", "background-networking", "component-update", "sync"]
+    flags = ["--headless", "--no-first-run", "--user-data-dir=browser", *(f"--disable-{x}" for x in off)]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)  # or root cannot start it
+    shown = subprocess.run([chromium, *flags, "--dump-dom", page.as_uri()], capture_output=True, timeout=120)
+    assert b"<title>1,true,true,true,true</title>" in shown.stdout
+
+
+@pytest.mark.slow
 def test_watching_reaches_mlflow_and_changes_no_weight(train):
     from mlflow import MlflowClient
 
@@ -54,7 +76,7 @@ def test_watching_reaches_mlflow_and_changes_no_weight(train):
 def test_a_run_that_diverges_leaves_a_report_and_the_watched_figures(train):
     train("run_dir=run", "tracking=none", "optim.lr=1e30", "watch=[decoder.norm]", refused=True)
     assert "This run failed" in Path("run/report.html").read_text("utf-8")
-    assert RunFolder("run").metrics.rows()[-1]["decoder.norm/gradient/nonfinite"] > 0
+    assert 1e20 < RunFolder("run").metrics.rows()[-1]["decoder.norm/gradient/std"] < math.inf
 
 
 def test_a_mistyped_layer_is_refused_before_the_run_folder_is_made(train):
