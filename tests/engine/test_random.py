@@ -1,6 +1,7 @@
 """Random numbers follow their distributions, repeat with a seed, and are the same everywhere."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 from scipy import stats
 
