@@ -174,7 +174,7 @@ def decoding_rivals(device: str, precision: str) -> dict[str, Run]:
     import torch
     import transformers
 
-    ours, prompt = workload("gpt2", 1).model, torch.zeros(1, 1, dtype=torch.long, device=device)
+    ours, prompt = workload("gpt2", 1).model.eval(), torch.zeros(1, 1, dtype=torch.long, device=device)
     theirs: Any = transformers.GPT2LMHeadModel(transformers.GPT2Config())
     theirs = theirs.to(device, torch.bfloat16 if precision == "bf16" else torch.float32).eval()
     length = {"min_new_tokens": TOKENS, "max_new_tokens": TOKENS}

@@ -76,8 +76,9 @@ def test_training_generating_and_checkpoints(name, gpu, tmp_path):
 
     model.save(tmp_path / "from_gpu")
     on_host = gg.load(tmp_path / "from_gpu", backend="numpy")
-    on_host.save(tmp_path / "from_host")
-    back = gg.load(tmp_path / "from_host", backend=gpu)
+    on_host.save(tmp_path / "from_numpy")
+    gg.load(tmp_path / "from_numpy", backend="cpu").save(tmp_path / "from_cpu")
+    back = gg.load(tmp_path / "from_cpu", backend=gpu)
     assert back.backend is gpu
     np.testing.assert_equal(back.state_dict(), model.state_dict())
     assert answer(back) == answer(on_host)
@@ -115,12 +116,13 @@ def test_each_further_token_is_one_graph_and_one_wait(name, device):
 
 
 @pytest.mark.slow
-def test_mlx_compiles_a_training_step(mx):
+@pytest.mark.parametrize("name", MODELS)
+def test_mlx_compiles_a_training_step(name, mx):
     with gg.use_backend("numpy"):
-        expected = train(*classifier()[:2])
+        expected = train(*MODELS[name]()[:2])
     with gg.use_backend("metal", device="cpu"):
         mx.enable_compile()
-        testing.assert_close(train(*classifier()[:2]), expected, 1e-3)
+        testing.assert_close(train(*MODELS[name]()[:2]), expected, 1e-3)
 
 
 def test_threads_share_a_model(gpu):

@@ -23,9 +23,7 @@ def refusal(backend, folder, before=""):
 
 @pytest.mark.parametrize("backend, library", [("cuda", "cupy"), ("metal", "mlx")])
 def test_without_the_library(backend, library, tmp_path):
-    assert f"pip install 'glassgrad[{backend}]'" in refusal(
-        backend, tmp_path, f"sys.modules['{library}'] = None"
-    )
+    assert f"pip install '.[{backend}]'" in refusal(backend, tmp_path, f"sys.modules['{library}'] = None")
 
 
 def test_without_an_nvidia_gpu(nvrtc, tmp_path, monkeypatch):

@@ -32,7 +32,7 @@ def _link_to_gpu(number: int | None) -> Link:
     except ImportError as error:
         raise UserError(
             f"backend cuda needs CuPy, but {error.name or 'it'} does not import: "
-            "pip install 'glassgrad[cuda]', or choose backend cpu"
+            "pip install '.[cuda]', or choose backend cpu"
         ) from None
     if not _links:
         _links.append(Link(Gpu(number)))

@@ -41,7 +41,7 @@ def _load_libraries() -> None:
         try:
             load_nvidia_dynamic_lib(name)
         except DynamicLibNotFoundError:
-            raise UserError(f"backend cuda needs NVIDIA's {name}: pip install 'glassgrad[cuda]'") from None
+            raise UserError(f"backend cuda needs NVIDIA's {name}: pip install '.[cuda]'") from None
 
 
 def _join_ranks(stream: int) -> Callable[[int, int], None]:

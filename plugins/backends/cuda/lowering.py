@@ -18,8 +18,8 @@ from glassgrad.plugins.backends.cuda.products import as_matrix, library_calls
 from glassgrad.plugins.backends.cuda.sources import THREADS, written_kernel
 from glassgrad.plugins.backends.cuda.steps import Argument, ErrorWords, Launch, RankSum, Scratch, Step, blocks
 from glassgrad.plugins.backends.kernels import plugin_kernel
-from glassgrad.plugins.ops import random
-from glassgrad.plugins.ops.attention import STREAM_SPACING, Attention
+from glassgrad.plugins.ops import hashing, random
+from glassgrad.plugins.ops.attention import Attention
 from glassgrad.plugins.ranks import world
 from glassgrad.tensors import Shape
 
@@ -137,8 +137,8 @@ def _attention(plan: Plan, action: Action, precision: str) -> Steps:
     args += [0] * 4 * (8 - len(tensors))
     constants = {
         "PRECISION": precision, "WIDTH": width, "VALUE_WIDTH": value_width, "TILE": TILE,
-        "ALIGNED": math.gcd(PACK, *starts) == PACK, "DROPOUT": op.dropout > 0, "RANDOM_BITS": random.BITS,
-        "STREAM_SPACING": STREAM_SPACING,
+        "ALIGNED": math.gcd(PACK, *starts) == PACK, "DROPOUT": op.dropout > 0, "RANDOM_BITS": hashing.BITS,
+        "STREAM_SPACING": hashing.STREAM_SPACING,
     }  # fmt: skip
 
     def launch(function: str, positions: int, jobs_a_block: int, warps: int = ATTENTION_WARPS) -> Launch:

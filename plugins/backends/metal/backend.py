@@ -29,9 +29,7 @@ def _import_mlx() -> Any:
     try:
         import mlx.core
     except ImportError:
-        raise UserError(
-            "backend metal needs MLX: pip install 'glassgrad[metal]', or choose backend cpu"
-        ) from None
+        raise UserError("backend metal needs MLX: pip install '.[metal]', or choose backend cpu") from None
     return mlx.core
 
 
