@@ -31,13 +31,19 @@ EXTRAS = {
 
 def launch(arguments: Sequence[str]) -> None:
     """Train one run as the arguments say."""
+    errors: list[Exception] = []  # kept from Hydra, which would add its own words
 
     def train(config: DictConfig) -> None:
-        if HydraConfig.get().mode == RunMode.MULTIRUN:
-            raise UserError("hydra.mode asks for a sweep: add -m")
-        start_run(checked(Settings, OmegaConf.to_container(config, resolve=True)))
+        try:
+            if HydraConfig.get().mode == RunMode.MULTIRUN:
+                raise UserError("hydra.mode asks for a sweep: add -m")
+            start_run(checked(Settings, OmegaConf.to_container(config, resolve=True)))
+        except Exception as error:
+            errors.append(UserError(one_line(error)) if isinstance(error, OmegaConfBaseException) else error)
 
     run_hydra(train, for_hydra(arguments))
+    if errors:
+        raise errors[0]
 
 
 def run_hydra(job: Callable[[DictConfig], object], arguments: Sequence[str]) -> None:
