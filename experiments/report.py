@@ -110,8 +110,9 @@ def curves(metrics: Sequence[Row]) -> Figure | None:
 
 def watched_curves(metrics: Sequence[Row]) -> Figure | None:
     """The deviation of each watched value and gradient, on a scale that shows it vanish or explode."""
-    from matplotlib import cycler, rcParams
+    from matplotlib import rcParams
     from matplotlib.figure import Figure
+    from matplotlib.rcsetup import cycler
 
     paths = dict.fromkeys(key.partition("/")[0] for row in metrics for key in row if "/" in key)
     if not paths:

@@ -37,7 +37,9 @@ def attempt(kind: str, name: str, plugin: type, check: Check) -> Finding:
     except Skip as reason:
         return Finding(kind, name, check.title, "skipped", str(reason))
     except Exception as error:
-        defined = place_of(getattr(plugin, check.method, plugin))
+        method = getattr(plugin, check.method, plugin)
+        is_own = getattr(method, "__module__", None) == plugin.__module__  # not inherited from glassgrad
+        defined = place_of(method if is_own else plugin)
         where = last_line_in(defined.rpartition(":")[0], error) or defined
         return Finding(kind, name, check.title, "failed", explain(error), where)
     return Finding(kind, name, check.title, "passed")

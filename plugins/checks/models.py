@@ -34,6 +34,12 @@ OVERFIT_STEPS, OVERFIT_LR, OVERFIT_SHARE = 300, 1e-2, 0.1
 
 def model_checks(kind: type[gg.Model], backend: str) -> Iterator[Check]:
     """Each check, on a new model for each of the class's `examples`."""
+    build = partial(_each_example, kind, backend, _examples)
+    try:
+        build()
+    except Exception:  # one finding, and not the same one from every check
+        yield Check("builds", build, "__init__")
+        return
     for title, verify, method in (
         ("repeatable in eval mode", _repeatable, "forward"),
         ("no look at the future", _causal, "forward"),
@@ -47,7 +53,7 @@ def model_checks(kind: type[gg.Model], backend: str) -> Iterator[Check]:
         yield Check(title, partial(_each_example, kind, backend, verify), method)
 
 
-def _each_example(kind: type[gg.Model], backend: str, verify: Callable[[Any], None]) -> None:
+def _each_example(kind: type[gg.Model], backend: str, verify: Callable[[Any], Any]) -> None:
     with gg.use_backend(started(backend)):
         for options in examples_of(kind):
             try:

@@ -124,7 +124,6 @@ def _compiled(op: type[Op]) -> None:
 _started = cache(started)
 
 
-@cache  # a check of everything comes here twice: for the op, and for the backend
 def _agrees(op: type[Op], backend: Backend) -> None:
     _against_reference(op, op.examples, _started(backend))
 

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 
 from glassgrad.plugins.checks.findings import Finding, explain, last_line_in
 from glassgrad.plugins.checks.subjects import KINDS, check
@@ -41,6 +42,8 @@ def _findings(file: str, backends: Sequence[str]) -> Iterator[list[Finding]]:
         where = f"{file}:{error.lineno}" if isinstance(error, SyntaxError) else last_line_in(file, error)
         yield [Finding("file", file, "loads", "failed", explain(error), where)]
         return
+    sys.modules[MODULE] = ModuleType(MODULE)
+    sys.modules[MODULE].__file__ = file  # where `inspect` looks for a class's line
     classes = dict.fromkeys(x for x in names.values() if isinstance(x, type) and x.__module__ == MODULE)
     defined = [x for x in classes if issubclass(x, tuple(KINDS.values()))]
     # A base that only serves the file's other classes has no examples to be checked on.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import glassgrad as gg
-from glassgrad import Plan, Tensor, UserError, nn
+from glassgrad import Plan, State, Tensor, UserError, nn
 from glassgrad.action import Action
 
 
@@ -42,7 +42,9 @@ def stages(function: Callable[..., Any], *args: Any, model: nn.Module | None = N
     backend = next((x.backend for x in reachable if isinstance(x, Tensor | nn.Module)), None)
     with gg.use_backend(backend) as backend:
         plan = gg.compile(function, without=backend.passes).plan(*args)
-    parameters = {state: name for module in modules for name, state in module.named_parameters()}
+    parameters: dict[State, str] = {
+        state: name for module in modules for name, state in module.named_parameters()
+    }
     names = {value: parameters[state] for state, value in plan.reads.items() if state in parameters}
     found = [Stage("recorded", plan, names)]
     for name in backend.passes:

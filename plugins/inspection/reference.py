@@ -13,6 +13,8 @@ from glassgrad.op import Primitive
 INTRODUCTION = """\
 # Ops
 
+<!-- fmt:off -->
+
 Each op is a function, as in `gg.ops.softmax(x, dim=-1)`, with its settings given by keyword. Under its
 formula is its gradient rule, exactly as it runs: `grad` is the gradient of the output, and `out` is the
 output with any values saved for backward. A rule gives a gradient, or `None`, for each input; the engine
@@ -26,7 +28,7 @@ def describe_op(op: type[Op]) -> str:
     """An op's section, in Markdown: its docstring, its settings, and its rule with the methods that uses."""
     settings = [
         f"`{field.name}`" if field.default is dataclasses.MISSING else f"`{field.name}={field.default}`"
-        for field in dataclasses.fields(op)
+        for field in dataclasses.fields(op)  # type: ignore[arg-type]
     ]
     notes = ["A primitive."] * issubclass(op, Primitive)
     notes += [f"Settings: {', '.join(settings)}."] * bool(settings)

@@ -206,9 +206,8 @@ def test_a_parameter_that_is_cut_off():
         def forward(self, x):
             return self.head(self.layers[0](x).relu().detach())
 
-    assert "no gradient reaches layers.0.weight, layers.0.bias" in (
-        failures(Detaches)["every parameter gets a gradient"].detail
-    )
+    found = failures(Detaches)["every parameter gets a gradient"]
+    assert "no gradient reaches layers.0.weight, layers.0.bias" in found.detail
 
 
 def test_a_softmax_before_the_cross_entropy():
@@ -360,6 +359,7 @@ def test_submissions_with_one_class_name_are_marked_apart(glassgrad):
         "exits.py": "import os; os._exit(0)",
         "relu.py": CUBE.format("grad").replace("Cube", "Relu"),  # checked in place of the built-in one
         "empty.py": "",
+        "jobless.py": "import glassgrad as gg\nclass Jobless(gg.Model): pass",
     }
     for name, text in submissions.items():
         Path(name).write_text(text, encoding="utf-8")
@@ -373,6 +373,7 @@ def test_submissions_with_one_class_name_are_marked_apart(glassgrad):
         "relu.py": ("gradient", "relu.py:11"),
         "exits.py": ("finishes", ""),
         "empty.py": ("loads", ""),
+        "jobless.py": ("builds", "jobless.py:2"),
     }
 
 
