@@ -4,11 +4,10 @@ A signal reaches one process, so the sweep's own passes it on as a file, which t
 """
 
 import _thread
-import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
@@ -16,10 +15,6 @@ from glassgrad.experiments.console import log
 from glassgrad.experiments.interrupts import Interrupted, StopRequest
 
 SECONDS_BETWEEN_LOOKS = 0.2
-
-
-class Stopped(Exception):
-    """A worker's trial was stopped. Launchers carry this back, where an exit would break them."""
 
 
 class SweepStop(StopRequest):
@@ -56,17 +51,15 @@ def stopping_when(asked: Callable[[], bool]) -> Iterator[None]:
         watcher.join()
 
 
-def in_worker(train: Callable[[], None], flag: Path) -> None:
+def in_worker(train: Callable[[], None], flag: Path, submitit: bool) -> None:
     """Call `train`, which can resume, in a launcher's process, until it ends or the sweep has a `flag`."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches local workers too, and would break them
-    try:
-        if "SUBMITIT_FOLDER" in os.environ:
+    with suppress(Interrupted):  # the trial stays unfinished; an exit would end the other workers unsaved
+        if submitit:
             in_submitit_job(train, flag)
         else:
             with stopping_when(flag.exists):
                 train()
-    except Interrupted:
-        raise Stopped("a trial was stopped by a signal") from None
 
 
 def in_submitit_job(train: Callable[[], None], flag: Path) -> None:

@@ -2,9 +2,11 @@
 
 import os
 import shlex
+import signal
 from collections.abc import Sequence
 from contextlib import chdir, suppress
 from importlib.resources import files
+from typing import cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -84,7 +86,8 @@ def fixed_keys(arguments: Sequence[str]) -> set[str]:
         overrides = OverridesParser.create().parse_overrides(list(filter(is_override, arguments)))
     except HydraException as error:
         raise UserError(one_line(error)) from None
-    return {key_of(x.get_key_element()) for x in overrides if not x.is_sweep_override()}
+    last = {key_of(override.get_key_element()): override for override in overrides}
+    return {key for key, override in last.items() if not override.is_sweep_override()}
 
 
 def run_sweep(sweep: SweepFolder) -> None:
@@ -95,28 +98,32 @@ def run_sweep(sweep: SweepFolder) -> None:
     go_on = f"To go on: {sweep.command('resume')}"
     with Tracker("tracking=none" not in arguments) as tracker:
         tracker.follow(sweep)
+        stop, problem = SweepStop(sweep.stop), None
         try:
-            with SweepStop(sweep.stop) as stop:
+            with stop:
                 run_hydra(trials.run, [f"hydra.sweep.dir={quote(str(sweep.path))}", *arguments, "-m"])
-        except BaseException as error:
-            if stop.signal or isinstance(error, Interrupted | KeyboardInterrupt):
-                conclude(sweep)
-                log.info("The sweep has stopped. %s", go_on)
-                raise Interrupted(stop.signal) if stop.signal else error from None
-            if not isinstance(error, Exception):
-                raise
-            if not conclude(sweep):
-                tracker.follow(None)
-                raise UserError(first_line(error)) from None
-            raise UserError(f"the sweep ended early ({first_line(error)}). {go_on}") from None
-        if failed := [trial.path.name for trial in conclude(sweep) if trial.state() != "finished"]:
+        except Interrupted as interruption:  # a trial in this process took the signal
+            stop.signal = stop.signal or cast(int, interruption.code) - 128
+        except KeyboardInterrupt:
+            stop.signal = stop.signal or signal.SIGINT
+        except Exception as error:
+            problem = first_line(error)
+
+        if begun := sweep.trials():
+            conclude(sweep, begun)
+        else:
+            tracker.follow(None)
+        if stop.signal:
+            log.info("The sweep has stopped. %s", go_on)
+            raise Interrupted(stop.signal)
+        if problem:
+            raise UserError(f"the sweep ended early ({problem}). {go_on}" if begun else problem)
+        if failed := [trial.path.name for trial in begun if trial.state() != "finished"]:
             raise UserError(f"these trials failed: {', '.join(failed)}")
 
 
-def conclude(sweep: SweepFolder) -> list[Trial]:
-    """Show and save the ranking of the trials that have begun, and return them."""
-    if not (trials := sweep.trials()):
-        return []
+def conclude(sweep: SweepFolder, trials: Sequence[Trial]) -> None:
+    """Show and save the ranking, list the trials that did not finish, and say how to repeat the best."""
     groups = ranking.ranked(trials)
     replace_text(sweep.ranking, ranking.as_csv(groups))
     print("", ranking.as_table(groups), "", sep="\n")
@@ -130,7 +137,6 @@ def conclude(sweep: SweepFolder) -> list[Trial]:
         print(
             f"Best: {best.name}. To train it again:", f"  {reproduction(sweep, best)}", sep="\n", flush=True
         )
-    return trials
 
 
 def reproduction(sweep: SweepFolder, trial: Trial) -> str:

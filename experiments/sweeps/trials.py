@@ -23,7 +23,7 @@ from glassgrad.experiments.runs import resume_run, start_run
 from glassgrad.experiments.settings import Settings, checked
 from glassgrad.experiments.sweeps.folder import SweepFolder, Trial
 from glassgrad.experiments.sweeps.ranking import OBJECTIVE
-from glassgrad.experiments.sweeps.stopping import Stopped, in_worker, stopping_when
+from glassgrad.experiments.sweeps.stopping import in_worker, stopping_when
 from glassgrad.experiments.tracking.tracker import mirrored_elsewhere
 
 
@@ -42,9 +42,13 @@ class Trials:
         hydra = HydraConfig.get()
         with chdir(self.launched_in):
             trial = self.sweep.place(hydra.job.num, hydra.overrides.task)
+            if self.sweep.stop.exists():
+                if this_process() == self.home:
+                    raise KeyboardInterrupt
+                if "n_trials" in hydra.sweeper:  # or the search would go on launching trials
+                    raise UserError("the sweep was stopped")
+                return math.inf
             if not trial.note.exists() or trial.state() not in ("finished", "diverged"):
-                if self.sweep.stop.exists():
-                    raise Stopped("the sweep was stopped")
                 self.attempt(trial, config, hydra)
             return trial.read_result()[OBJECTIVE] if trial.state() == "finished" else math.inf
 
@@ -70,14 +74,12 @@ class Trials:
                     with stopping_when(self.sweep.stop.exists):
                         work()
                 else:
-                    in_worker(work, self.sweep.stop)
-        except Stopped:
-            raise
+                    in_worker(work, self.sweep.stop, submitit="submitit_folder" in hydra.launcher)
         except Exception as error:
             why = first_line(error)
             trial.write_note(note | {"error": why, "diverged": isinstance(error, FloatingPointError)})
             say(f"Trial {trial.path.name} {trial.state()}: {why}")
-        else:
+        if trial.state() == "finished":
             say(f"Trial {trial.path.name} finished: {OBJECTIVE} {trial.read_result()[OBJECTIVE]:.4f}")
 
 
@@ -117,7 +119,7 @@ def logged(trial: Trial, messages_too: bool) -> Iterator[None]:
             stack.enter_context(show_messages())
         try:
             yield
-        except (UserError, FloatingPointError, Stopped):
+        except (UserError, FloatingPointError):
             raise
         except Exception:
             traceback.print_exc(file=file)

@@ -44,10 +44,8 @@ def save_mlflow_model(model: Any, out: Path, backend: str) -> None:
     """Write a folder that `mlflow models serve` takes, to compute on `backend`."""
     if not (job := next((job for job in SIGNATURES if hasattr(model, job)), None)):
         raise UserError(f"a {type(model).__name__} cannot be served: it has none of {', '.join(SIGNATURES)}")
-    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", ".*(Add type hints|An input example)"
-        )  # the signature does both jobs
+    # The warnings ask for type hints and an example, whose job the signature does.
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(record=True):
         model.save(checkpoint := Path(scratch, "checkpoint"))
         mlflow.pyfunc.save_model(
             str(out),
