@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ MOST_GRAPHS = 8  # of one plan, each for other addresses of the state that is pa
 
 Input = DeviceArray | np.ndarray | State
 Call = Callable[[], None]
+_CONSTANT: tuple[str, Any] = "constant", None  # a buffer that the plan gives no place
 
 
 def _queue(calls: Sequence[Call]) -> None:
@@ -150,7 +152,7 @@ class Program:
 
         def address(x: Tensor, further: int = 0) -> int:
             buffer, offset, _ = plan.layout(x)
-            kind, where = plan.places.get(buffer, ("constant", None))
+            kind, where = plan.places.get(buffer) or _CONSTANT
             if kind == "arena":
                 base = arena + where.offset
             elif kind in ("input", "output"):
