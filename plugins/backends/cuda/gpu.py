@@ -49,7 +49,7 @@ def _join_ranks(stream: int) -> Callable[[int, int], None]:
     with warnings.catch_warnings(action="ignore"):  # CuPy says at length what the next lines say
         from cupy.cuda import nccl
     if not nccl.available:
-        raise UserError("backend cuda needs NCCL for several ranks: pip install nvidia-nccl-cu13")
+        raise UserError("backend cuda needs NCCL for several ranks: pip install '.[nccl]'")
     ranks = world()
     try:
         meeting = ranks.broadcast(None if ranks.rank else nccl.get_unique_id())
