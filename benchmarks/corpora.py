@@ -38,7 +38,12 @@ def write(path: Path, lines: int, length: int) -> None:
 
 def run(keys: str, folder: str) -> list[str]:
     """The seconds and the peak megabytes of a run of one step."""
-    command = [sys.executable, Path(__file__).parents[1] / "run.py", *keys.split(), "data.path=corpus.txt"]
+    command = [
+        sys.executable,
+        str(Path(__file__).parents[1] / "run.py"),
+        *keys.split(),
+        "data.path=corpus.txt",
+    ]
     command += ["train.steps=1", "train.eval_batches=1", "tracking=none"]
     start, environment = time.perf_counter(), os.environ | {"GLASSGRAD_CACHE": folder}
     job = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)

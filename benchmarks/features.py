@@ -88,7 +88,7 @@ def command_seconds(command: str, folder: Path) -> float:
     for _ in range(2):
         words = [tempfile.mkdtemp(dir=folder) if word == "OUT" else word for word in command.split()]
         start = time.perf_counter()
-        program = [sys.executable, Path(__file__).parents[1] / "run.py", *words]
+        program = [sys.executable, str(Path(__file__).parents[1] / "run.py"), *words]
         subprocess.run(program, cwd=folder, check=True, capture_output=True)
     return time.perf_counter() - start
 

@@ -69,7 +69,8 @@ class Twin(ABC):
     def loss(self, *inputs: Array) -> Array:
         """The mean cross-entropy."""
         *given, labels = inputs
-        logits = {"mlp": self._classify, "transformer": self._translate}.get(self.kind, self._predict)(*given)
+        jobs: dict[str, Callable[..., Array]] = {"mlp": self._classify, "transformer": self._translate}
+        logits = jobs.get(self.kind, self._predict)(*given)
         return self.cross_entropy(logits.reshape(-1, logits.shape[-1]), labels.reshape(-1))
 
     def _classify(self, x: Array) -> Array:

@@ -13,6 +13,7 @@ model:
 train:
   epochs: 10
   batch_size: 100
+  log_every: 100
 
 optim:
   lr: 1e-3

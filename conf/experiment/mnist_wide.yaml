@@ -15,6 +15,7 @@ model:
 train:
   epochs: 8
   batch_size: 125
+  log_every: 100
 
 optim:
   lr: 3e-3

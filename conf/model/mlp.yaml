@@ -13,7 +13,6 @@ model:
 train:
   epochs: 20
   batch_size: 100
-  log_every: 100
 
 optim:
   lr: 3e-3

@@ -83,12 +83,13 @@ def resolve_views(plan: Plan) -> None:
             same[view] = buffer
 
     free = {output for action in actions for output in action.outputs}
+    ending = origin()._replace(phase=actions[-1].origin.phase) if actions else origin()
 
     def exclusive(x: Tensor) -> Tensor:
         if plan.buffer(x) in free and fills_buffer(plan, x):
             free.remove(plan.buffer(x))
             return x
-        return copied(same.get(x, x), origin())
+        return copied(same.get(x, x), ending)
 
     plan.writes = {state: exclusive(value) for state, value in plan.writes.items()}
     plan.outputs = [exclusive(output) for output in plan.outputs]

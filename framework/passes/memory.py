@@ -86,7 +86,7 @@ def assign_memory(plan: Plan) -> None:
     """Write results where they belong, update state in place where that is safe, and pack the rest."""
     lives = _Lifetimes(plan)
     places = plan.places
-    homes = {state: Place("state", state) for state in plan.reads | plan.writes}
+    homes: dict[Tensor, Place] = {state: Place("state", state) for state in plan.reads | plan.writes}
     homes |= {x: Place("input", number) for number, x in enumerate(plan.inputs)}
     places |= {x: homes[x] for x in plan.inputs}
     places |= {plan.buffer(x): Place("output", number) for number, x in enumerate(plan.outputs)}

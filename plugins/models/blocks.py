@@ -154,7 +154,8 @@ class Stack(nn.Module):
 
     def output_scale(self) -> np.ndarray:
         """How much larger than usual each output tends to be. GPT-2 has a few that are far larger."""
-        gain = np.abs((self.norm or self.blocks[-1].feed_forward_norm).weight.numpy())
+        last: Any = self.norm or self.blocks[-1].feed_forward_norm
+        gain = np.abs(last.weight.numpy())
         return np.maximum(gain / max(np.median(gain), 1e-6), 1)
 
     def set_dropout(self, config: BlockConfig) -> None:

@@ -70,7 +70,7 @@ class Exchange:
         source, target = (at if base is None else bases[base].ctypes.data + at for base, at in self.places)
         if source != target:
             ctypes.memmove(target, source, ctypes.sizeof(self.vector))
-        world().add_up(np.frombuffer(self.vector.from_address(target), np.float32))
+        world().add_up(np.ctypeslib.as_array(self.vector.from_address(target)))
 
 
 def locate(plan: Plan, x: Tensor) -> tuple[int | None, int]:
