@@ -67,8 +67,8 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
         if any(given.get(key, "null") != "null" for key in keys):
             overrides += [f"{key}=null" for key in keys if key not in given]
 
-    # Hydra takes its overrides as one unbroken list, so the flags go after them.
-    return overrides + [argument for argument in arguments if not is_override(argument)]
+    # Hydra takes its overrides as one unbroken list, so the flags go after them. A sweep adds its own -m.
+    return overrides + [word for word in arguments if not is_override(word) and word not in MULTIRUN]
 
 
 def as_typed(overrides: Sequence[str], config: dict[str, Any]) -> list[str]:

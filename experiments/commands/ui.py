@@ -29,5 +29,6 @@ def run(arguments: Namespace) -> None:
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # a dashboard needs no job workers
     }
     log.info("The dashboard is starting at http://%s:%d (Ctrl-C stops it).", LOOPBACK, arguments.port)
+    log.info("Choose `Model training` at its top left to see the runs.")
     options = ["--host", LOOPBACK, "--port", str(arguments.port), "--workers", "1"]
     os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options], environment)

@@ -71,7 +71,7 @@ def as_csv(groups: Sequence[Group]) -> str:
 
 
 def as_table(groups: Sequence[Group]) -> str:
-    """The ranking for reading, which is also a table in Markdown."""
+    """The ranking for reading."""
     rows = [
         {
             "rank": str(rank),

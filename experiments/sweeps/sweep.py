@@ -16,7 +16,6 @@ from glassgrad.experiments.console import log
 from glassgrad.experiments.interrupts import Interrupted
 from glassgrad.experiments.launch import one_line, run_hydra
 from glassgrad.experiments.overrides import (
-    MULTIRUN,
     as_typed,
     for_hydra,
     is_override,
@@ -39,7 +38,7 @@ def start_sweep(typed: Sequence[str]) -> None:
     """Run the sweep that a command line asks for, in a new folder."""
     refuse_ranks()
     given = [x for x in typed if is_override(x) and key_of(x) in FOLDER_KEYS]
-    arguments = [x for x in for_hydra([x for x in typed if x not in given]) if x not in MULTIRUN]
+    arguments = for_hydra([x for x in typed if x not in given])
     fixed_keys(arguments)  # what cannot be read is refused before there is a folder
     if given and not given[-1].partition("=")[2]:
         raise UserError("run_dir needs a value")
@@ -145,7 +144,7 @@ def reproduction(sweep: SweepFolder, trial: Trial) -> str:
     overrides = sorted(note["overrides"], key=lambda override: key_of(override) in note["choices"])
     words = [x for x in as_typed(overrides, config) if not only_for_sweeping(x)]
     if (threads := config["backend"].get("threads")) and "backend.threads" not in map(key_of, words):
-        words.append(f"++backend.threads={threads}")  # sums are split among the threads
+        words.append(f"backend.threads={threads}")  # sums are split among the threads
     words += [x for x in sweep.read_origin()["arguments"] if not is_override(x)]
     return shlex.join(["glassgrad", *words, *["--run"] * is_sweep(words)])
 

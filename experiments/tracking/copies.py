@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.utils import mlflow_tags as tags
 
@@ -20,6 +20,7 @@ from glassgrad.experiments.tracking import store
 
 NOT_METRICS = {"step", "time"}
 NOT_PARAMS = {"run_dir", "tracking"}  # they would only stand among the differences between runs
+CURVES = {"train_loss", "val_loss"}  # result.json has their last values too
 SAMPLES = "samples.json"
 STATUSES = {"finished": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
 
@@ -48,7 +49,8 @@ class Experiment:
         """The run with this key, which is made if there is none."""
         if found := self.client.search_runs([self.id], f"tags.`glassgrad.id` = '{key}'"):
             return found[0]
-        own = {"glassgrad.id": key} | ({tags.MLFLOW_PARENT_RUN_ID: parent} if parent else {})
+        own = {"glassgrad.id": key, tags.MLFLOW_SOURCE_NAME: "glassgrad", tags.MLFLOW_SOURCE_TYPE: "LOCAL"}
+        own |= {tags.MLFLOW_PARENT_RUN_ID: parent} if parent else {}
         return self.client.create_run(self.id, milliseconds(began) if began else None, own, name)
 
 
@@ -95,10 +97,12 @@ class RunCopy:
             return
         self._send_progress()
         if folder.result.exists():
-            result = folder.read_result()
-            figures = {key: value for key, value in result.items() if not isinstance(value, str)}
-            self._send_metrics([figures | {"step": result["steps"], "time": ended / 1000}])
-            self.set_tags({key: value for key, value in result.items() if key not in figures})
+            result = {key: value for key, value in folder.read_result().items() if key not in CURVES}
+            words = {key: value for key, value in result.items() if isinstance(value, str)}
+            # At step 0, the dashboard compares a figure in a bar chart. The latest in time counts.
+            figures = [Metric(key, value, ended, 0) for key, value in result.items() if key not in words]
+            self.client.log_batch(self.id, figures)
+            self.set_tags(words)
         for path in files:
             self.client.log_artifact(self.id, str(path))
         if rows := folder.metrics.rows():
@@ -133,8 +137,16 @@ class RunCopy:
         if commit := facts.get("git.commit") or facts.get("git.glassgrad"):
             facts[tags.MLFLOW_GIT_COMMIT] = commit.removesuffix("-dirty")
         self.set_tags(facts)
-        config = flatten(self.folder.read_config())
-        self.client.log_batch(self.id, params=[Param(k, str(v)) for k, v in config if k not in NOT_PARAMS])
+        config = dict(flatten(self.folder.read_config()))
+        source = (
+            config.get("data.path") or config.get("data.source") or config.get("data.dataset") or "sample"
+        )
+        data = Dataset(
+            Path(source).name or source, origin["data_digest"][:16], "local", json.dumps({"uri": source})
+        )
+        self.client.log_inputs(self.id, [DatasetInput(data)])
+        params = [Param(key, str(value)) for key, value in config.items() if key not in NOT_PARAMS]
+        self.client.log_batch(self.id, params=params)
 
     def _send_metrics(self, rows: list[Row]) -> None:
         if self.last_steps is None:
@@ -188,7 +200,9 @@ class SweepCopy:
             self._send(trial, STATUSES.get(trial.state(), "KILLED"))
         groups = ranking.ranked(trials)
         command = shlex.join(["glassgrad", "-m", *self.origin["arguments"]])
-        self.client.set_tag(self.id, tags.MLFLOW_RUN_NOTE, f"    {command}\n\n{ranking.as_table(groups)}")
+        self.client.set_tag(
+            self.id, tags.MLFLOW_RUN_NOTE, f"```\n{ranking.as_table(groups)}\n\n{command}\n```"
+        )
         self.client.log_text(self.id, ranking.as_csv(groups), self.sweep.ranking.name)
         self.client.set_terminated(self.id, status)
 

@@ -62,6 +62,9 @@ def test_a_resumed_run_is_one_mlflow_run_with_no_repeats(glassgrad, tiny_lm, mon
     assert run.info.run_name == "lm run" and "run_dir" not in run.data.params
     tags, origin = run.data.tags, RunFolder("run").read_origin()
     assert tags["mlflow.source.git.commit"] == head and tags["data.digest"] == origin["data_digest"]
+    assert [used.dataset.name for used in client.get_run(run.info.run_id).inputs.dataset_inputs] == [
+        "text.txt"
+    ]
     assert tags["version.numpy"] == np.__version__ and tags["hardware.system"]
     assert not any("example.invalid" in value for value in tags.values())
     table = client.load_table(run.info.experiment_id, "samples.json", [run.info.run_id])

@@ -144,3 +144,12 @@ def test_rays_usage_statistics_are_off(glassgrad, monkeypatch):
     monkeypatch.delenv("RAY_USAGE_STATS_ENABLED")
     glassgrad("-m", "nothing=1,2", "tracking=none", check=False)
     assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("choice", "extra"), [("launcher=slurm", "slurm"), ("sweep=optuna", "optuna")])
+def test_a_missing_plugin_names_its_extra(choice, extra, spawn):
+    Path("hidden/hydra_plugins").mkdir(parents=True)
+    Path("hidden/hydra_plugins/__init__.py").touch()  # an ordinary package hides the installed plugins
+    err = spawn(choice, PYTHONPATH=os.path.abspath("hidden")).communicate()[1]
+    assert err.endswith(f"is not installed: pip install '.[{extra}]'\n") and err.count("\n") == 1
