@@ -4,7 +4,7 @@ import difflib
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 log = logging.getLogger("glassgrad")
 
@@ -16,7 +16,8 @@ class MessageHandler(logging.Handler):
         from tqdm import tqdm
 
         label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(label + record.getMessage(), file=sys.stderr)
+        with suppress(OSError):  # Ctrl-C ends a `tee` too, and the run must live to save
+            tqdm.write(label + record.getMessage(), file=sys.stderr)
 
 
 @contextmanager

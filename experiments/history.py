@@ -17,10 +17,8 @@ class History:
     seconds: float = 0.0
     validated_at: int = -1
     val_loss: float = math.inf
-    best_step: int = 0
     best_val_loss: float = math.inf
     stale: int = 0  # validations since the best
-    ranks: int = 1
     losses: list[float] = field(default_factory=list)
     targets: list[int] = field(default_factory=list)
     step_ms: list[float] = field(default_factory=list)

@@ -36,8 +36,9 @@ def agreed(seconds: float, signal: int | None) -> tuple[float, int | None]:
     return clocks[0], next(filter(None, signals), None)
 
 
-def resume_command(folder: RunFolder, ranks: int) -> str:
+def resume_command(folder: RunFolder) -> str:
     """The command that goes on with a run."""
+    ranks = folder.read_origin()["ranks"]
     return f"mpiexec -n {ranks} " * (ranks > 1) + folder.command("resume")
 
 
@@ -54,3 +55,5 @@ def together() -> Iterator[None]:
     except BaseException:
         ranks.abort_at_exit()
         raise
+    else:
+        ranks.gather(None)

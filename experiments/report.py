@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import io
-import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -48,7 +47,7 @@ def write_report(folder: RunFolder, plan: Plan, ending: str = "") -> None:
     from glassgrad.experiments.pictures import loss_curves
 
     metrics = folder.metrics.rows()
-    result = json.loads(folder.result.read_text("utf-8")) if folder.result.exists() else {}
+    result = folder.read_result() if folder.result.exists() else {}
     figures = [line.split(" ", 1) for line in describe(result)]
     arena = Arena(plan) if "memory" in plan.passes else None
     drawn = [path for path in sorted(folder.path.glob("*.png")) if path.is_file()]

@@ -132,14 +132,15 @@ class RunFolder(Folder):
             if path.exists():
                 raise UserError(f"{self.name} already holds a {path.name}: choose another run_dir")
 
-    def claim(self, config: dict[str, Any], data_digest: str) -> None:
+    def claim(self, config: dict[str, Any], data_digest: str, ranks: int = 1) -> None:
         """Record a new run here. The caller holds the lock."""
         self.check_free()
         self.write_config(config)
-        write_json(self.origin, new_origin() | {"data_digest": data_digest, "provenance": provenance()})
+        facts = {"data_digest": data_digest, "ranks": ranks, "provenance": provenance()}
+        write_json(self.origin, new_origin() | facts)
 
     def read_origin(self) -> Row:
-        """What `new_origin` gave, with the run's `data_digest` and `provenance`."""
+        """What `new_origin` gave, with the run's `data_digest`, number of `ranks` and `provenance`."""
         return json.loads(self.origin.read_text("utf-8"))
 
     def write_config(self, config: dict[str, Any]) -> None:

@@ -12,14 +12,15 @@ from typing import Any
 import glassgrad as gg
 from glassgrad import UserError
 from glassgrad.experiments.console import describe, log
-from glassgrad.experiments.parallel import together
+from glassgrad.experiments.interrupts import Interrupted, stopping_at_once
+from glassgrad.experiments.parallel import resume_command, together
 from glassgrad.experiments.report import reporting
 from glassgrad.experiments.run_folder import RunFolder
 from glassgrad.experiments.settings import Settings
 from glassgrad.experiments.tasks import task_for
 from glassgrad.experiments.tasks.base import Model, Splits, Task
 from glassgrad.experiments.tracking.tracker import Tracker
-from glassgrad.experiments.training import Training
+from glassgrad.experiments.training import Training, best_on_disk
 from glassgrad.plugins.backends.cpu.host import usable_cores
 from glassgrad.plugins.ranks import world
 
@@ -36,7 +37,7 @@ def start_run(settings: Settings) -> dict[str, Any]:
         folder = RunFolder(settings.run_dir) if settings.run_dir else RunFolder.fresh(settings.name)
         training = Training(settings, task, model, splits, folder)
         with folder.locked():
-            folder.claim(asdict(settings), splits.digest)
+            folder.claim(asdict(settings), splits.digest, world().size)
             tracker.follow(folder)
             with reporting(folder, training.plan):
                 return complete(training)
@@ -48,13 +49,23 @@ def resume_run(folder: RunFolder, settings: Settings) -> dict[str, Any]:
     if world().rank:
         return assist(settings)
     with folder.locked(), Tracker(settings.tracking == "mlflow") as tracker, backend_of(settings):
+        if (ranks := folder.read_origin()["ranks"]) != world().size:  # the batches would be others
+            raise UserError(f"the number of ranks of {folder.name} is {ranks}: {resume_command(folder)}")
         training = pick_up(folder, settings)
-        step = training.history.step
+        step, minutes = training.history.step, training.history.seconds / 60
         if training.steps < step:
             raise UserError(f"{folder.name} is at step {step} already, so it cannot end at {training.steps}")
+        if (
+            folder.read_config()["train"]["minutes"] != settings.train.minutes
+            and training.seconds < 60 * minutes
+        ):
+            raise UserError(
+                f"{folder.name} has trained for {minutes:.3g} minutes already: give a larger total"
+            )
         log.info("Resuming at step %d.", step)
         folder.write_config(asdict(settings))
-        folder.rewind(step or -1)  # from the start, even step 0 is recorded again
+        if not (training.finished() and folder.result.exists()):
+            folder.rewind(step or -1)  # from the start, even step 0 is recorded again
         tracker.follow(folder)
         with reporting(folder, training.plan):
             return complete(training)
@@ -113,8 +124,8 @@ def set_up_again(folder: RunFolder, settings: Settings, model: Model | None) -> 
 
 
 def complete(training: Training) -> dict[str, Any]:
-    """Train to the end, score `best/`, write result.json, and show what the model can do."""
-    settings, task, splits, folder = (training.settings, training.task, training.splits, training.folder)
+    """Train to the end, and then `conclude`."""
+    settings, task, splits, folder = training.settings, training.task, training.splits, training.folder
     parameters = list(training.model.parameters())
     log.info(
         "Training %s parameters of %s on %s %s, %s steps an epoch, in %s",
@@ -127,7 +138,17 @@ def complete(training: Training) -> dict[str, Any]:
     )
     world().broadcast(folder.path)
     training.run()
+    try:
+        with stopping_at_once():
+            return conclude(training)
+    except Interrupted:
+        log.info("Training is over, and saved. To finish scoring: %s", resume_command(folder))
+        raise
 
+
+def conclude(training: Training) -> dict[str, Any]:
+    """Score `best/`, write result.json, and show what the model can do."""
+    settings, task, splits, folder = training.settings, training.task, training.splits, training.folder
     history, began = training.history, time.monotonic()
     best, scored = training.model.eval(), splits.test or splits.validation
     best.load_weights(gg.checkpoint.locate(folder.best))
@@ -143,9 +164,7 @@ def complete(training: Training) -> dict[str, Any]:
         "step_ms": statistics.median(history.step_ms),
         "train_loss": history.mean_loss(training.batches.steps_per_epoch),
         "val_loss": history.val_loss,
-        "best_step": history.best_step,
-        "best_val_loss": history.best_val_loss,
-        **({"ranks": history.ranks} if history.ranks > 1 else {}),
+        **dict(zip(("best_step", "best_val_loss"), best_on_disk(folder))),
         **scores,
         **({"scored_on": "test" if splits.test else "validation"} if scores else {}),
     }

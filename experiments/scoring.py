@@ -1,6 +1,5 @@
 """Scoring a saved model, the way its run did wherever there is a run to ask."""
 
-import json
 import math
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,8 @@ BATCH_TOKENS = 1024  # for a model with no run
 
 def run_of(source: str) -> RunFolder | None:
     """The run that `source` is, or that it is a checkpoint of."""
-    folders = [RunFolder(source), RunFolder(Path(source).resolve().parent)] if Path(source).is_dir() else []
+    path = Path(source).expanduser()
+    folders = [RunFolder(source), RunFolder(path.resolve().parent)] if path.is_dir() else []
     return next((folder for folder in folders if folder.is_run()), None)
 
 
@@ -39,8 +39,8 @@ def evaluate(
     if data.keys() & {"path", "source", "target"}:
         if split:
             raise UserError("--split chooses from the run's own data, so it cannot go with other data")
-        windows = {"context": config["data"]["context"]} if "context" in config["data"] else {}
-        task = task_for(type(model))(windows | data)
+        inherited = {key: config["data"][key] for key in ("context", "columns") if key in config["data"]}
+        task = task_for(type(model))(inherited | data)
         batching = checked(BatchSettings, {"batch_tokens": BATCH_TOKENS, "eval_batches": batches})
         examples = task.read(model)
     elif run:
@@ -50,8 +50,7 @@ def evaluate(
         task, _, splits = set_up_again(run, settings, model)
         if split == "test" and not splits.test:
             raise UserError(f"the data of {run.name} has no test split")
-        result = json.loads(run.result.read_bytes()) if run.result.exists() and batches is None else {}
-        batching = for_ranks(settings.train, result.get("ranks", 1))
+        batching = for_ranks(settings.train, run.read_origin()["ranks"] if batches is None else 1)
         examples = getattr(splits, split or "validation")
     else:
         raise UserError(f"{source} is not a run, so it has no data of its own: give --data")

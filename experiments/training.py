@@ -8,7 +8,6 @@ import time
 import numpy as np
 
 import glassgrad as gg
-from glassgrad import UserError
 from glassgrad.experiments.batching import Batches, for_ranks
 from glassgrad.experiments.console import log
 from glassgrad.experiments.divergence import culprit
@@ -25,6 +24,14 @@ from glassgrad.experiments.tasks.base import Model, Splits, Task
 from glassgrad.plugins.ranks import world
 
 SECONDS_BETWEEN_READS = 0.5
+
+
+def best_on_disk(folder: RunFolder) -> tuple[int, float]:
+    """The step and the validation loss of `best/`."""
+    if not gg.checkpoint.locate(folder.best).exists():
+        return 0, math.inf
+    state = gg.checkpoint.read_state(folder.best)
+    return state["step"].item(), state["loss"].item()
 
 
 class Training:
@@ -51,7 +58,7 @@ class Training:
         self.plan = self.learner.plan(self.batches[0][0])
         check_memory(self.plan)
         self.schedule = make_schedule(settings.optim)
-        self.history, self.snapshots = (History(ranks=self.ranks.size), Snapshots(train.average))
+        self.history, self.snapshots = (History(), Snapshots(train.average))
 
         epoch = self.batches.steps_per_epoch
         self.steps = min(
@@ -94,9 +101,7 @@ class Training:
                 self.conclude()
             self.save()
         if signal := agreed(0, stop.signal)[1]:
-            log.info(
-                "Saved at step %d. To go on: %s", history.step, resume_command(self.folder, history.ranks)
-            )
+            log.info("Saved at step %d. To go on: %s", history.step, resume_command(self.folder))
             raise Interrupted(signal)
 
     def done(self, step: float) -> float:
@@ -185,9 +190,12 @@ class Training:
     def keep_if_best(self, loss: float) -> bool:
         """Save the model as `best/` if `loss` beats the best so far."""
         if better := loss < self.history.best_val_loss:
-            if self.writes:
-                self.model.save(self.folder.best)
-            self.history.best_step, self.history.best_val_loss = self.history.step, loss
+            # After a crash, best/ may be from later than the history knows.
+            if self.writes and loss < best_on_disk(self.folder)[1]:
+                self.model.save(
+                    self.folder.best, {"step": np.array(self.history.step), "loss": np.array(loss)}
+                )
+            self.history.best_val_loss = loss
         return better
 
     def sample(self) -> None:
@@ -277,7 +285,3 @@ class Training:
         self.history.load_state_dict(of("history"))
         self.snapshots.load_state_dict(of("snapshots"))
         gg.set_rng_state(of("rng"))
-        if (ranks := self.history.ranks) != self.ranks.size:  # the batches would be others
-            raise UserError(
-                f"this run had {ranks} as its number of ranks: {resume_command(self.folder, ranks)}"
-            )

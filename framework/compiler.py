@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import threading
 import warnings
 from collections.abc import Callable, Collection, Hashable
@@ -31,6 +32,15 @@ _MOST_VARIANTS = 16  # of one signature, differing only in their guards
 def _is_input(value: Any) -> bool:
     """A parameter is not an input: like a module, it is known by identity."""
     return isinstance(value, Tensor | np.ndarray) and not isinstance(value, Parameter)
+
+
+def _refuse_changed_arguments(arguments: Any, structure: Hashable, inputs: list[Tensor]) -> None:
+    leaves: list[Tensor] = []
+    if flatten(arguments, _is_input, leaves) != structure or any(map(operator.is_not, leaves, inputs)):
+        raise TraceError(
+            f"the function compiled at {origin()} changes a list, dict or dataclass that it is given, "
+            "which a replay would not do. Return the new values, or assign them to a gg.State."
+        )
 
 
 class _Signature(NamedTuple):
@@ -65,6 +75,7 @@ class _Recording:
         finally:
             trace.undo_effects()
         trace.survey.refuse_host_randomness()
+        _refuse_changed_arguments((args, kwargs), signature.structure, inputs)
         if not trace.guards.hold():  # the function changed what it reads, as only running it can do again
             trace.guards.expire()
         self.guards, self.effects = trace.guards, trace.effects

@@ -16,7 +16,8 @@ def flatten(value: Any, is_leaf: Callable[[Any], bool], leaves: list[Any]) -> tu
     if isinstance(value, tuple | list):
         return kind, None, tuple([flatten(item, is_leaf, leaves) for item in value])
     if dataclasses.is_dataclass(kind):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        value = fields | getattr(value, "__dict__", {})
     if isinstance(value, dict):
         return kind, tuple(value), tuple([flatten(item, is_leaf, leaves) for item in value.values()])
     return kind, value  # with its type, since 1 == 1.0 == True
@@ -30,4 +31,9 @@ def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
     items = [unflatten(child, leaves) for child in children]
     if names is None:
         return kind(*items) if hasattr(kind, "_fields") else kind(items)
-    return kind(zip(names, items)) if issubclass(kind, dict) else kind(**dict(zip(names, items)))
+    if issubclass(kind, dict):
+        return kind(zip(names, items))
+    rebuilt = object.__new__(kind)  # its `__post_init__` has had its say already
+    for name, item in zip(names, items):
+        object.__setattr__(rebuilt, name, item)
+    return rebuilt

@@ -1,12 +1,12 @@
 """Score a model on data. With no data, score a run on its own validation split."""
 
 import json
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 from glassgrad.experiments.commands import flags
 from glassgrad.experiments.console import describe
 
-DATA_FLAGS = ("path", "source", "target", "encoding", "context")
+DATA_FLAGS = ("path", "source", "target", "encoding", "context", "columns", "separator", "header")
 SCORE_FLAGS = ("beam", "length_penalty", "tokenize", "lowercase")
 
 
@@ -18,6 +18,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--source", metavar="FILE", help="with --target: two aligned files")
     parser.add_argument("--target", metavar="FILE")
     parser.add_argument("--encoding", help="of the data (default: utf-8)")
+    parser.add_argument(
+        "--columns", nargs=2, metavar=("FROM", "TO"), help="of a table; by default, the run's"
+    )
+    parser.add_argument("--separator", help="of a table: tab, comma, semicolon, bar or a character")
+    parser.add_argument("--header", action=BooleanOptionalAction, help="whether a table has one")
     parser.add_argument("--split", choices=("validation", "test"), help="of the run's own data")
     parser.add_argument("--batches", type=int, metavar="N", help="stop after N batches")
     parser.add_argument("--context", type=int, metavar="N", help="tokens in a window of text")

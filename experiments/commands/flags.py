@@ -48,10 +48,12 @@ def input_lines(file: str | None, encoding: str) -> Iterator[str]:
     if file is not None:
         from glassgrad.experiments.data import read_lines
 
-        yield from read_lines(file, encoding)
+        yield from read_lines(file, encoding, counted=True)
         return
     try:
-        lines = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig" if encoding == "utf-8" else encoding)
-        yield from (line.removesuffix("\n") for line in lines)
+        lines = io.TextIOWrapper(
+            sys.stdin.buffer, "utf-8-sig" if encoding == "utf-8" else encoding, newline="\n"
+        )
+        yield from (line.removesuffix("\n").removesuffix("\r") for line in lines)
     except (UnicodeError, LookupError):
         raise UserError(f"the input is not {encoding} text: name its encoding with --encoding") from None

@@ -41,7 +41,7 @@ def unpacked_name(path: Path) -> PurePosixPath:
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     """The content of a plain, gzip, bzip2, xz or zip file."""
     if (suffix := unpacked_name(path).suffix) in _OTHER_FORMATS:
         raise UserError(f"{path} is a {suffix} file: give plain text, such as a .txt or a UTF-8 .csv file")
@@ -71,12 +71,15 @@ def read_blocks(path: Path, encoding: str = "utf-8", size: int = 2**16) -> Itera
             yield _checked(block, path)
 
 
-def read_lines(path: AnyPath, encoding: str = "utf-8") -> Iterator[str]:
-    """A file's lines, without their ends."""
+def read_lines(path: AnyPath, encoding: str = "utf-8", counted: bool = False) -> Iterator[str]:
+    """A file's lines, without their ends.
+
+    Where lines are `counted`, to match another file's, a stray carriage return is a space and ends none.
+    """
     path = existing(path)
-    with _open_text(path, encoding) as file:
-        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), start=1):
-            line = line.removesuffix("\n")
+    with _open_text(path, encoding, counted) as file:
+        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 2), ""), start=1):
+            line = line.rstrip("\r\n").replace("\r", " ")
             if len(line) > LONGEST_LINE:
                 raise UserError(
                     f"{path}, line {number}: longer than the limit of {LONGEST_LINE:,} characters"
@@ -97,10 +100,13 @@ def digest_of(paths: Iterable[Path]) -> str:
 
 
 @contextmanager
-def _open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
+def _open_text(path: Path, encoding: str, counted: bool = False) -> Iterator[IO[str]]:
     with open_bytes(path) as content:
+        newline = "\n" if counted and b"\n" in content.peek() else None
         try:
-            file = io.TextIOWrapper(content, "utf-8-sig" if encoding == "utf-8" else encoding)
+            file = io.TextIOWrapper(
+                content, "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline
+            )
         except LookupError as error:
             raise UserError(f"data.encoding: {encoding!r} is not a known text encoding") from error
         try:
@@ -129,7 +135,7 @@ def _data_member(archive: zipfile.ZipFile, path: Path) -> str:
     return names[0]
 
 
-def _bounded(unpacked: IO[bytes], path: Path) -> IO[bytes]:
+def _bounded(unpacked: IO[bytes], path: Path) -> io.BufferedReader:
     return io.BufferedReader(_Bounded(unpacked, path), buffer_size=2**16)
 
 

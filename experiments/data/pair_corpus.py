@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain, compress, islice
 from pathlib import Path
 
@@ -89,16 +90,16 @@ def load_pairs(settings: PairSettings, tokenizer: TokenizerSettings | Tokenizers
     """Read, split and tokenise, with a model's own tokenizers or with ones trained on the training split."""
     files = list(chain.from_iterable(pair_files(settings).values()))
     digest = digest_of(files)
-    key = (
-        digest,
-        [file.name for file in files],
-        replace(settings, path=None, source=None, target=None),
-        tokenizer if isinstance(tokenizer, TokenizerSettings) else [side.digest for side in tokenizer],
-    )
-    folder = made_once(key, lambda folder: _write_corpus(folder, settings, tokenizer))
+    key = digest, [file.name for file in files], replace(settings, path=None, source=None, target=None)
+    pairs = cache(lambda: _SplitPairs(settings))
     if isinstance(tokenizer, TokenizerSettings):
+        kind = tokenizer
+        folder = made_once((key, kind), lambda folder: _write_tokenizers(folder, pairs(), settings, kind))
         source = load_tokenizer(folder, "source")
         tokenizer = (source, source if settings.shared_vocabulary else load_tokenizer(folder, "target"))
+    # By the tokenizers themselves, so that a resumed run finds what its start made.
+    digests = [side.digest for side in tokenizer]
+    folder = made_once((key, digests), lambda folder: _write_corpus(folder, pairs(), tokenizer))
     described = json.loads((folder / "corpus.json").read_bytes())
     train, validation, test = (_read_split(folder, split, described["texts"][split]) for split in SPLITS)
     return PairData(*tokenizer, train, validation, test or None, digest, described["notes"])
@@ -143,12 +144,7 @@ def _places(keys: np.ndarray, settings: PairSettings, pairs: Pairs) -> np.ndarra
     return places
 
 
-def _write_corpus(folder: Path, settings: PairSettings, tokenizer: TokenizerSettings | Tokenizers) -> None:
-    pairs = _SplitPairs(settings)
-    if isinstance(tokenizer, TokenizerSettings):
-        tokenizer = _train_tokenizers(pairs, settings, tokenizer)
-        for side, trained in zip(_SIDES, tokenizer):
-            trained.save(folder, side)
+def _write_corpus(folder: Path, pairs: _SplitPairs, tokenizer: Tokenizers) -> None:
     _write_split(folder, "train", progress(pairs.of("train"), "tokenising", "pairs"), tokenizer)
     for split, held in pairs.held.items():
         _write_split(folder, split, held, tokenizer)
@@ -156,16 +152,19 @@ def _write_corpus(folder: Path, settings: PairSettings, tokenizer: TokenizerSett
     (folder / "corpus.json").write_text(json.dumps(described), encoding="utf-8")
 
 
-def _train_tokenizers(pairs: _SplitPairs, settings: PairSettings, tokenizer: TokenizerSettings) -> Tokenizers:
+def _write_tokenizers(
+    folder: Path, pairs: _SplitPairs, settings: PairSettings, kind: TokenizerSettings
+) -> None:
     def train(*sides: int) -> Tokenizer:
         seen = chain(pairs.of("train"), pairs.held["validation"] if settings.first else ())
         texts = (pair[side] for pair in progress(seen, "learning a vocabulary", "pairs") for side in sides)
-        return train_tokenizer(texts, tokenizer)
+        return train_tokenizer(texts, kind)
 
     if settings.shared_vocabulary:
-        shared = train(0, 1)
-        return shared, shared
-    return train(0), train(1)
+        train(0, 1).save(folder, "source")
+    else:
+        train(0).save(folder, "source")
+        train(1).save(folder, "target")
 
 
 def _write_split(folder: Path, split: str, pairs: Iterable[Pair], tokenizers: Tokenizers) -> None:

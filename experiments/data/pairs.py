@@ -78,7 +78,7 @@ class AlignedFiles:
         left_out = LeftOut()
         lengths = [0, 0]
         uneven = False  # blank lines at the end of one file shift nothing, so they pass
-        files = (read_lines(path, self._encoding) for path in self.paths)
+        files = (read_lines(path, self._encoding, counted=True) for path in self.paths)
         for number, lines in enumerate(zip_longest(*files), start=1):
             source, target = ((line or "").strip() for line in lines)
             lengths = [length if line is None else number for length, line in zip(lengths, lines)]

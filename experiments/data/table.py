@@ -17,6 +17,7 @@ _SAMPLE_ROWS = 500
 _HEADER_WITHIN = 6  # rows, blank ones apart
 
 _BARE_QUOTE = re.compile(r'[^\t"]"[^\t"]')  # no spreadsheet writes this
+_QUOTED = re.compile(r'"[^"]*("|$)')
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?')  # Excel's own first line
 _NOT_A_SENTENCE = re.compile(r"[\W\d]*|[!-~]*\d[\w-]*|\w+://\S+")  # empty, a number, a date, an id or a link
 
@@ -81,6 +82,10 @@ class Table:
         if self._header:
             self._assumed.append(f"took line {self._header.line} as a header")
             full = [row for row in full if row.line > self._header.line]
+        elif header is None and _may_name_languages(full[0]):
+            self._assumed.append(
+                f"took line {full[0].line} as a pair: set data.header=true if it is a header"
+            )
         self._width = _usual_width([self._header] if self._header else full)
         self._columns = self._given_columns(columns) if columns else self._find_columns(full)
         if self._header or self._width > 2 or self._columns != (0, 1):
@@ -181,7 +186,12 @@ class Table:
     def _find_columns(self, rows: list[Row]) -> tuple[int, int]:
         names = self._header.cells if self._header else []
         meanings = [meaning_of(name) for name in names]
-        if SOURCE in meanings and TARGET in meanings:
+        if not self._header and self._width > 2 and self._splits_sentences():
+            raise UserError(
+                f"{self.path} seems to have {self._separator!r} inside sentences that are not quoted: "
+                "quote them, or use tabs, or choose two columns, as in data.columns=[1,2]"
+            )
+        if meanings.count(SOURCE) == meanings.count(TARGET) == 1:
             return meanings.index(SOURCE), meanings.index(TARGET)
         named = [column for column, meaning in enumerate(meanings) if meaning]
         if len(languages := [column for column in named if meanings[column] not in (SOURCE, TARGET)]) > 1:
@@ -193,6 +203,14 @@ class Table:
         filled = [column for column in range(self._width) if any(_column(rows, column))]
         first, second, *_ = next(found for found in (named, worded, filled, [0, 1]) if len(found) > 1)
         return first, second
+
+    def _splits_sentences(self) -> bool:
+        """Whether a row has the separator both with a space after it, as prose does, and without."""
+        lines = (_QUOTED.sub('""', line) for line in islice(self._lines(), _SAMPLE_ROWS))
+        spaced = (
+            {cell[0] == " " for cell in line.split(self._separator)[1:] if cell.strip()} for line in lines
+        )
+        return self._separator in ",;" and {True, False} in spaced
 
     def _given_columns(self, columns: Sequence[int | str]) -> tuple[int, int]:
         names = [name.casefold() for name in self._header.cells] if self._header else []
@@ -250,6 +268,11 @@ def _find_header(rows: list[Row], columns: Sequence[int | str] | None) -> Row | 
         if asked and asked <= {cell.casefold() for cell in row.cells}:
             return row
     return None
+
+
+def _may_name_languages(row: Row) -> bool:
+    """English beside one unknown word, as in "Yoruba, English"."""
+    return set(map(meaning_of, row.cells)) == {"english", None} and all(map(str.isalpha, row.cells))
 
 
 def _column(rows: list[Row], column: int) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
@@ -22,6 +23,7 @@ _DATA_SETS = {"timemachine": "timemachine.txt", "tinyshakespeare": "input.txt"}
 _SAMPLE_NOTE = (
     "using the built-in sample, the help topics that come with Python; set data.path for your own text"
 )
+_OUTPUT_MARKS = ("run.json", "sweep.json", "model.safetensors")
 
 _BLOCK = 2**14  # characters
 _BLOCKS_AT_ONCE = 64
@@ -62,10 +64,12 @@ def load_text(settings: TextSettings, tokenizer: TokenizerSettings | Tokenizer) 
     """Read and tokenise, with a model's own tokenizer or with one trained on this text."""
     files, notes = _text_files(settings)
     digest = digest_of(files)
-    key = (digest, settings.encoding, tokenizer.digest if isinstance(tokenizer, Tokenizer) else tokenizer)
-    folder = made_once(key, lambda folder: _write_corpus(folder, files, settings, tokenizer))
     if isinstance(tokenizer, TokenizerSettings):
-        tokenizer = load_tokenizer(folder)
+        learn = partial(_write_tokenizer, files, settings, tokenizer)
+        tokenizer = load_tokenizer(made_once((digest, settings.encoding, tokenizer), learn))
+    # By the tokenizer itself, so that a resumed run finds what its start made.
+    key = (digest, settings.encoding, tokenizer.digest)
+    folder = made_once(key, partial(_write_tokens, files, settings, tokenizer))
     tokens = mapped(folder / "tokens", _id_type(tokenizer))
     cut = len(tokens) - held_out(settings.validation, len(tokens))
     if cut < 2:
@@ -92,10 +96,9 @@ def _text_files(settings: TextSettings) -> tuple[list[Path], list[str]]:
 
 
 def _folder_files(folder: Path, pattern: str | None) -> tuple[list[Path], list[str]]:
-    visible = [path for path in folder.rglob("*") if not any(map(_is_hidden, path.relative_to(folder).parts))]
     chosen: list[Path] = []
     others: list[Path] = []
-    for path in sorted(filter(Path.is_file, visible), key=lambda path: path.parts):
+    for path in _files_below(folder):
         is_text = path.match(pattern) if pattern else unpacked_name(path).suffix in TEXT_SUFFIXES
         (chosen if is_text else others).append(path)
     wanted = pattern or ", ".join(sorted(TEXT_SUFFIXES))
@@ -105,8 +108,15 @@ def _folder_files(folder: Path, pattern: str | None) -> tuple[list[Path], list[s
     return chosen, [f"{note}; data.pattern chooses others, such as {others[0].name}" if others else note]
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+def _files_below(folder: Path) -> Iterator[Path]:
+    """In order of name, without hidden files or what training leaves: `data.path=.` holds the run too."""
+    for path in sorted(folder.iterdir(), key=lambda path: path.name):
+        if path.name.startswith(".") or path.name in ("__MACOSX", "mlflow-artifacts"):
+            continue
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not path.is_symlink() and not any((path / x).exists() for x in _OUTPUT_MARKS):
+            yield from _files_below(path)
 
 
 def _sample() -> Path:
@@ -118,18 +128,25 @@ def _sample() -> Path:
     return made_once(text, lambda folder: (folder / "topics.txt").write_bytes(text)) / "topics.txt"
 
 
-def _write_corpus(
-    folder: Path, files: list[Path], settings: TextSettings, tokenizer: TokenizerSettings | Tokenizer
-) -> None:
-    def parts(doing: str) -> Iterable[str]:
-        every = chain.from_iterable(_parts(file, settings.encoding) for file in files)
-        return progress(every, doing, "blocks")
+def _all_parts(files: list[Path], settings: TextSettings) -> Iterable[str]:
+    return chain.from_iterable(_parts(file, settings.encoding) for file in files)
 
-    if not any(part.strip() for part in parts("reading")):
+
+def _require_text(files: list[Path], settings: TextSettings) -> None:
+    if not any(part.strip() for part in _all_parts(files, settings)):
         raise UserError(f"{settings.path} holds no text")
-    if isinstance(tokenizer, TokenizerSettings):
-        tokenizer = train_tokenizer(parts("learning a vocabulary"), tokenizer, sentences=False)
-        tokenizer.save(folder)
+
+
+def _write_tokenizer(
+    files: list[Path], settings: TextSettings, kind: TokenizerSettings, folder: Path
+) -> None:
+    _require_text(files, settings)
+    parts = progress(_all_parts(files, settings), "learning a vocabulary", "blocks")
+    train_tokenizer(parts, kind, sentences=False).save(folder)
+
+
+def _write_tokens(files: list[Path], settings: TextSettings, tokenizer: Tokenizer, folder: Path) -> None:
+    _require_text(files, settings)
     with (folder / "tokens").open("wb") as out:
         for ids in progress(_encoded(files, settings.encoding, tokenizer), "tokenising", "blocks"):
             out.write(np.array(ids, _id_type(tokenizer)).tobytes())

@@ -77,8 +77,10 @@ class LanguageModelling(Task):
         if pretrained:  # a null then leaves a key as the pretrained model, or else GPT-2, has it
             options = {key: value for key, value in options.items() if value is not None}
         if pretrained and not from_scratch:
-            model = gg.load(pretrained).set_options(**options)
-            return model, self.splits(model)
+            model = gg.load(pretrained)
+            if not hasattr(model, "set_options") or model.quantized():
+                raise UserError(f"{pretrained} cannot be fine-tuned: it is quantised, or no language model")
+            return model.set_options(**options), self.splits(model)
         # The true size comes after the long work; any will do to check the other keys before it.
         checked(model_class.Config, options | {"vocab_size": 8}, "model")
         text = load_text(self.data, pretrained_tokenizer(pretrained) if pretrained else self.data.tokenizer)

@@ -3,7 +3,8 @@
 from numbers import Integral, Real
 from typing import Any
 
-from glassgrad import UserError, registry
+import glassgrad as gg
+from glassgrad import ShapeError, UserError, registry, require
 
 # Far above any model that this is for. They stop a mistyped or damaged config before it takes the machine.
 MOST_LAYERS, MOST_WIDTH, MOST_POSITIONS, MOST_IDS = 2**10, 2**20, 2**20, 2**24
@@ -46,6 +47,11 @@ def check_choice(*choices: object, **values: object) -> None:
 
 
 def check_activation(name: str) -> None:
-    """Refuse a name that no op has."""
+    """Refuse a name that is not that of an op from one tensor to another of its shape."""
     if name not in registry.ops:
         raise UserError(f"activation must name an op, such as relu, gelu, gelu_tanh or silu, not {name!r}")
+    with gg.use_backend("numpy"):
+        try:
+            require(getattr(gg.ops, name)(gg.ones(2, 3)).shape == (2, 3), "it changes the shape")
+        except (TypeError, ShapeError) as error:
+            raise UserError(f"the op {name} cannot be an activation: {error}") from error

@@ -153,10 +153,11 @@ def test_memory_does_not_grow_with_the_text(write):
 
 def test_a_corpus_is_made_once_for_each_content(write, monkeypatch):
     passes = []
-    make = text._write_corpus
-    monkeypatch.setattr(text, "_write_corpus", lambda *arguments: passes.append(make(*arguments)))
+    make = text._write_tokens
+    monkeypatch.setattr(text, "_write_tokens", lambda *arguments: passes.append(make(*arguments)))
     first = load_text(TextSettings(path=write("a.txt", "some words")), CHARACTERS)
     moved = load_text(TextSettings(path=write("b.txt", "some words")), CHARACTERS)
+    load_text(TextSettings(path=write("b.txt", "some words")), first.tokenizer)  # as resuming does
     assert (len(passes), moved.digest) == (1, first.digest)
     assert isinstance(moved.tokens.base, np.memmap)
     edited = load_text(TextSettings(path=write("a.txt", "some wordz")), CHARACTERS)

@@ -46,6 +46,7 @@ FORMS = {
     "blank rows.tsv": "\n" + CLEAN.replace("\n", "\n \n\t\n"),
     "padded.tsv": CLEAN.replace("\t", " \t "),
     "credits.txt": CLEAN.replace("\n", "\tCC-BY 2.0 (France) Attribution: tatoeba.org #1 (CK)\n"),
+    "credits.csv": spreadsheet([(*pair, "CC-BY 2.0, by CK and others") for pair in PAIRS]),
     "title.tsv": "My phrases\n\n" + CLEAN,
     "title and header.csv": "Phrases, second edition\n,\nEnglish,Français\n" + spreadsheet(PAIRS),
     "comma.csv": spreadsheet(PAIRS),
@@ -139,6 +140,8 @@ REFUSED = {
     "wide.tsv": ("a\tb\n".encode("utf-16-le"), "data.encoding"),
     "either.csv": ("a,b;c\nd,e;f\n", "data.separator"),
     "three.csv": ("en,fr,de\na,b,c\n", "data.columns"),
+    "unquoted.csv": ("Go.,Va.\nYes, sir.,Oui, monsieur.\nNo, Tom.,Non, Tom.\n", "not quoted"),
+    "two sources.csv": ("source,text,translation\nwiki,Go.,Va.\nnews,Run.,Cours.\n", "data.columns"),
     "prose.txt": ("One line.\nAnother, longer one.\nA third.\n", "two regular columns"),
     "empty.tsv": ("", "is empty"),
     "header only.tsv": ("en\tfr\n", "no sentence pairs"),
@@ -172,6 +175,22 @@ def test_aligned_files_keep_their_alignment(write):
     pairs = read_pairs(PairSettings(source=source, target=target))
     assert list(pairs) == [("a", "x"), ("b\tc", "z")]
     assert pairs.notes == ["en: left out 1 row without both sentences (first on line 2)"]
+
+
+def test_a_stray_carriage_return_does_not_shift_aligned_files(write):
+    source, target = write("en", b"a\rb\nc\nd\n"), write("fr", b"x\r\ny\r\nz\rw\r\n")
+    assert list(read_pairs(PairSettings(source=source, target=target))) == [
+        ("a b", "x"),
+        ("c", "y"),
+        ("d", "z w"),
+    ]
+    source, target = write("en", b"a\rb\r"), write("fr", b"x\ny\n")
+    assert list(read_pairs(PairSettings(source=source, target=target))) == [("a", "x"), ("b", "y")]
+
+
+def test_a_header_of_an_unknown_language_is_pointed_out(write):
+    pairs = read_pairs(PairSettings(path=write("p.tsv", f"English\tYoruba\n{CLEAN}")))
+    assert "data.header=true" in pairs.notes[0]
 
 
 def test_unequal_aligned_files_are_refused_with_both_counts(write):

@@ -7,14 +7,18 @@ import pytest
 
 import glassgrad as gg
 from glassgrad import testing
+from glassgrad.plugins.ops.hashing import BITS, STREAM_SPACING
+from glassgrad.plugins.ops.random import random_bits
 
 BUILT_IN = sorted(x.name for x in gg.registry.ops.entries() if x.module.startswith("glassgrad."))
 
 
-def kept(key, shape, p):
+def kept(key, positions, p):
     """A dropout mask. PyTorch draws other bits, so it borrows these; test_random.py checks them."""
     with gg.use_backend("numpy"):
-        return gg.ops.uniform(key.numpy(), shape=tuple(shape)).numpy() >= p
+        return (
+            random_bits(gg.tensor(key.numpy()), gg.tensor(positions.astype(np.uint32))).numpy() >= p * 2**BITS
+        )
 
 
 @pytest.fixture(scope="module")
@@ -42,10 +46,11 @@ def equivalents(torch):
             table[row] = value
         return table
 
-    def dropout(x, key, p):
-        return x * torch.from_numpy(kept(key, x.shape, p)) / (1 - p)
+    def dropout(op, x, key, first_row):
+        positions = np.arange(x.numel()).reshape(x.shape) + first_row.item() * x.shape[-1]
+        return x * torch.from_numpy(kept(key, positions, op.p)) / (1 - op.p)
 
-    def attention(op, q, k, v, start, stop, *key):
+    def attention(op, q, k, v, start, stop, key=None, first_row=None):
         start, stop = (x.expand(q.shape[:2])[:, None, :, None] for x in (start, stop))
         position = torch.arange(k.shape[1])
         seen = (position >= start) & (position < stop)
@@ -53,7 +58,10 @@ def equivalents(torch):
         if not op.dropout:
             return F.scaled_dot_product_attention(q, k, v, seen, scale=op.scale).transpose(1, 2)
         weights = (q @ k.mT * op.scale).masked_fill(~seen, -math.inf).softmax(-1)
-        return (dropout(weights, *key, op.dropout) @ v).transpose(1, 2)
+        batch, head, query, place = np.indices(weights.shape)
+        stream = (first_row.item() + batch * q.shape[2] + query) * q.shape[1] + head
+        mask = kept(key, stream * STREAM_SPACING + place - start.numpy().clip(0), op.dropout)
+        return (weights * torch.from_numpy(mask) / (1 - op.dropout) @ v).transpose(1, 2)
 
     def cross_entropy(op, logits, target, weight):
         logits = logits.movedim(-1, 1)
@@ -118,7 +126,8 @@ def equivalents(torch):
         "cast": lambda op, x: x.to(getattr(torch, op.dtype.name)),
         "cat": lambda op, *parts: torch.cat(parts, op.dim),
         "cross_entropy": cross_entropy,
-        "dropout": lambda op, x, key: dropout(x, key, op.p),
+        "dropout": dropout,
+        "all_reduce": lambda op, x: x.view_as(x),
         "expand": lambda op, x: x.expand(op.shape),
         "floor_divide": lambda op, a, b: torch.div(a, b, rounding_mode="floor"),
         "gather": lambda op, x, index: x.gather(op.dim, index),

@@ -618,6 +618,28 @@ def pool():
     sys.setswitchinterval(interval)
 
 
+@pytest.mark.parametrize(
+    "change", [lambda held, x: held.__setitem__(0, held[0] + x), lambda held, x: held.append(x)]
+)
+def test_changing_an_argument_is_refused(change, x):
+    with pytest.raises(gg.TraceError, match="changes a list"):
+        gg.compile(change)([x], x)
+
+
+def test_a_dataclass_passes_through_as_it_is(x):
+    @dataclasses.dataclass
+    class Halved:
+        value: object
+
+        def __post_init__(self):
+            self.value, self.gain = self.value / 2, 1
+
+    function, given = gg.compile(lambda held: Halved(held.value * held.gain)), Halved(x)
+    assert function(given).value.tolist() == (x / 4).tolist()
+    given.gain = 4
+    assert function(given).value.tolist() == x.tolist()
+
+
 def test_threads_share_plans_and_weights_not_yet_drawn(backend, pool):
     def build():
         gg.manual_seed(0)

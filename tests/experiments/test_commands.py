@@ -47,6 +47,18 @@ def test_translate_and_evaluate(train, glassgrad, tiny_translator):
     assert "cannot generate" in glassgrad("generate", "run", "--prompt", "a", check=False).error
 
 
+def test_evaluate_reads_a_table_the_way_round_that_the_run_did(train, glassgrad, tiny_translator):
+    pairs = list(read_pairs(PairSettings()))[::20]
+    Path("p.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in pairs), encoding="utf-8")
+    train(*tiny_translator, "data.path=p.tsv", "data.columns=[2,1]")
+    inherited, backwards, forwards = (
+        glassgrad("evaluate", "run", "--data", "p.tsv", *columns.split()).out
+        for columns in ("", "--columns 2 1", "--columns 1 2")
+    )
+    assert inherited == backwards != forwards
+    assert "cannot be fine-tuned" in glassgrad("model=gpt2", "model.pretrained=run", check=False).error
+
+
 def test_generate_evaluate_and_export(train, glassgrad, tiny_lm):
     invitation = train(*tiny_lm, "train.steps=30").out.split("Try next:\n")[1].splitlines()[0]
     glassgrad(*shlex.split(invitation)[1:])

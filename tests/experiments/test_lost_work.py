@@ -16,6 +16,7 @@ import glassgrad as gg
 from glassgrad.experiments import divergence, memory
 from glassgrad.experiments.learner import Learner
 from glassgrad.experiments.run_folder import RunFolder
+from glassgrad.experiments.tasks.language import LanguageModelling
 
 Weighted = namedtuple("Weighted", "weight")
 
@@ -81,7 +82,8 @@ def test_a_killed_process_leaves_a_whole_checkpoint(spawn, glassgrad, tiny_lm):
     child.kill()
     child.wait()
     assert gg.load("run/last").generate("1", tokens=2, seed=0).startswith("1")
-    glassgrad("resume", "run", "--minutes", "0.001")
+    assert "minutes already" in glassgrad("resume", "run", "--minutes", "1e-9", check=False).error
+    glassgrad("resume", "run", "--steps", gg.checkpoint.read_state("run/last")["history/step"].item() + 1)
 
 
 def test_a_finished_run_can_be_lengthened_from_another_folder(train, glassgrad, tiny_lm, monkeypatch):
@@ -91,6 +93,46 @@ def test_a_finished_run_can_be_lengthened_from_another_folder(train, glassgrad, 
     assert "at step 7 already" in glassgrad("resume", "../run", "--steps", "3", check=False).error
     glassgrad("resume", "../run", "--steps", "20")
     assert record("../run")[0] == record(".")[0]
+
+
+def test_a_best_from_after_the_last_save_is_not_replaced_by_a_worse(train, glassgrad, tiny_lm, during_step):
+    train(*tiny_lm, "train.steps=4", "train.eval_every=4", "optim=adam", "optim.lr=1e-2")
+    during_step(41, lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        glassgrad("resume", "run", "--steps", "100")
+    best = json.loads(glassgrad("evaluate", "run", "--json").out)["loss"]
+    glassgrad("resume", "run", "--steps", "6")
+    result = RunFolder("run").read_result()
+    assert result["best_step"] > 6 and result["val_loss"] > result["best_val_loss"] == best
+    assert json.loads(glassgrad("evaluate", "run", "--json").out)["loss"] == best
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_while_scoring_says_how_to_finish(number, train, glassgrad, tiny_lm, monkeypatch):
+    train(*tiny_lm, "train.steps=2", run_dir="whole")
+    with monkeypatch.context() as patched:
+        patched.setattr(LanguageModelling, "score", lambda *_: signal.raise_signal(number))
+        stopped = train(*tiny_lm, "train.steps=2", check=False)
+        glassgrad("resume", "whole", check=False)
+    assert stopped.status == 128 + number and "To finish scoring: glassgrad resume run" in stopped.err
+    glassgrad("resume", "run")
+    assert record("run") == record("whole")
+
+
+def test_a_signal_saves_though_the_reader_of_the_log_is_gone(spawn, tiny_lm):
+    child = spawn(*tiny_lm, "train.steps=1000000", "train.eval_every=1", "run_dir=run", "tracking=none")
+    assert any(line.startswith("step 3  validation") for line in child.stderr)
+    child.stderr.close()
+    child.send_signal(signal.SIGINT)
+    child.wait()
+    assert RunFolder("run").is_saved()
+
+
+def test_a_run_inside_its_own_data_is_not_data(train, glassgrad, tiny_lm):
+    train(*tiny_lm, "data.path=.", "train.steps=1", run_dir="runs/notes")
+    Path("runs/notes/best/merges.txt").write_text("a b")
+    glassgrad("resume", "runs/notes", "--steps", "2")
+    assert RunFolder("runs/notes").read_result()["steps"] == 2
 
 
 def test_changed_data_is_noticed(train, glassgrad, tiny_lm):

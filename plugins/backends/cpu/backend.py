@@ -21,6 +21,7 @@ from glassgrad.plugins.backends.eager import small_plan
 from glassgrad.plugins.backends.reference import NumpyBackend, aligned_empty
 from glassgrad.tensors import Shape
 
+MOST_THREADS = 1024
 Signature = tuple[Shape, np.dtype, Strides]  # of an array; its strides are in bytes
 
 
@@ -33,8 +34,8 @@ class CpuBackend(NumpyBackend):
 
     def __init__(self, threads: int | None = None) -> None:
         super().__init__()
-        if threads is not None and threads < 1:
-            raise UserError(f"threads must be at least 1, not {threads}")
+        if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MOST_THREADS):
+            raise UserError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}")
         self.threads = threads or host.usable_cores()
         self._small_plan = lru_cache(maxsize=4096)(self._make_small_plan)
         if hasattr(os, "register_at_fork"):  # another thread may hold the lock, and will not be in the child
