@@ -85,4 +85,4 @@ class SweepFolder(Folder):
 
 def shortened(value: str) -> str:
     """A value for reading: the long fractions of a search get three digits."""
-    return f"{float(value):.3g}" if re.fullmatch(r"\d\.\d{9,}(e-\d+)?", value) else value
+    return f"{float(value):.3g}" if re.fullmatch(r"-?\d+\.\d{9,}(e[-+]\d+)?", value) else value

@@ -4,13 +4,14 @@ import io
 import threading
 from typing import Any
 
-import mlflow
+from mlflow.models import set_model
+from mlflow.pyfunc.model import PythonModel
 from PIL import Image
 
 import glassgrad as gg
 
 
-class Served(mlflow.pyfunc.PythonModel):
+class Served(PythonModel):
     """Answers a table of one column with one answer for each row."""
 
     def load_context(self, context: Any) -> None:
@@ -33,4 +34,4 @@ def picture(content: bytes) -> Image.Image:
     return Image.open(io.BytesIO(content))
 
 
-mlflow.models.set_model(Served())
+set_model(Served())
