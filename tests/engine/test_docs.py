@@ -10,7 +10,9 @@ import glassgrad as gg
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["python.md", "checkpoints.md"])
+@pytest.mark.parametrize(
+    "page", ["../README.md", "python.md", "checkpoints.md", pytest.param("models.md", marks=pytest.mark.slow)]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
     assert blocks

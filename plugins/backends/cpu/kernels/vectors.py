@@ -324,9 +324,8 @@ def store(_: Any, start: Any, index: Any, count: Any, x: Vector) -> Typed:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         in_memory = ir.VectorType(values[0].type.pointee, x.lanes)
-        emit_store(
-            builder, *values[:3], builder.zext(values[3], in_memory) if x.dtype == bool_ else values[3]
-        )
+        stored = builder.zext(values[3], in_memory) if x.dtype == bool_ else values[3]
+        emit_store(builder, values[0], values[1], values[2], stored)
 
     return types.void(start, int64, int64, x), lower
 
@@ -340,7 +339,7 @@ class Width:
             """Up to `count` values from `start[index:]`, and zeros after them."""
 
             def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-                return _from_memory(builder, start, emit_load(builder, *values, lanes=lanes))
+                return _from_memory(builder, start, emit_load(builder, values[0], values[1], values[2], lanes))
 
             return Vector(start.dtype, lanes)(start, int64, int64), lower
 
