@@ -48,7 +48,8 @@ def replacing(folder: str | Path) -> Iterator[Path]:
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
         if folder.exists():
-            _keep_foreign_files(folder, new)
+            if is_checkpoint(folder):
+                _keep_foreign_files(folder, new)
             shutil.rmtree(old, ignore_errors=True)
             folder.rename(old)
         new.rename(folder)

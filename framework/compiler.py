@@ -27,11 +27,12 @@ from glassgrad.trees import flatten, unflatten
 
 _MOST_PLANS = 256
 _MOST_VARIANTS = 16  # of one signature, differing only in their guards
+_ARRAYS, _ON_A_BACKEND = (np.ndarray, Tensor), (Tensor, Module)
 
 
 def _is_input(value: Any) -> bool:
     """A parameter is not an input: like a module, it is known by identity."""
-    return isinstance(value, Tensor | np.ndarray) and not isinstance(value, Parameter)
+    return isinstance(value, _ARRAYS) and not isinstance(value, Parameter)
 
 
 def _refuse_changed_arguments(arguments: Any, structure: Hashable, inputs: list[Tensor]) -> None:
@@ -135,12 +136,15 @@ class Compiled(Tracked):
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Recording, list[Array]]:
         leaves: list[Any] = []
         structure = flatten((args, kwargs), _is_input, leaves)
-        backend = self._backend(args)
-        arrays = [self._input(leaf, backend) for leaf in leaves]
-        # A backend's own arrays need not have NumPy's dtypes, so a tensor describes itself.
-        described = [leaf if isinstance(leaf, Tensor) else array for leaf, array in zip(leaves, arrays)]
-        inputs = tuple([(x.shape, x.dtype, isinstance(x, State)) for x in described])
-        key = _Signature(structure, inputs, backend, context.grad_enabled)
+        backend, arrays, inputs = self._backend(args), [], []
+        for leaf in leaves:
+            if isinstance(leaf, np.ndarray):
+                leaf = host_array(leaf, None, backend)
+                arrays.append(backend.stage(leaf))
+            else:
+                arrays.append(self._input(leaf, backend))
+            inputs.append((leaf.shape, leaf.dtype, isinstance(leaf, State)))
+        key = _Signature(structure, tuple(inputs), backend, context.grad_enabled)
         try:
             variants = self._recordings.setdefault(key, [])
         except TypeError as error:
@@ -162,14 +166,12 @@ class Compiled(Tracked):
 
     def _backend(self, args: tuple[Any, ...]) -> Backend:
         for value in (getattr(self._function, "__self__", self._function), *args):
-            if isinstance(value, Tensor | Module):
+            if isinstance(value, _ON_A_BACKEND):
                 return value.backend
         return get_backend()
 
     @staticmethod
-    def _input(leaf: Tensor | np.ndarray, backend: Backend) -> Array | State:
-        if isinstance(leaf, np.ndarray):
-            return backend.stage(host_array(leaf, None, backend))
+    def _input(leaf: Tensor, backend: Backend) -> Array | State:
         if leaf.backend.name != backend.name:
             raise UserError(f"{origin()} mixes backends {backend.name} and {leaf.backend.name}")
         if isinstance(leaf, State):

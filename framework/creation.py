@@ -19,6 +19,7 @@ from glassgrad.tensors import Tensor, sizes
 float32, float64 = np.dtype(np.float32), np.dtype(np.float64)
 int32, int64, uint32, boolean = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint32), np.dtype(bool)
 _RANKS = {dtype: rank for rank, dtype in enumerate([boolean, int32, uint32, int64, float32, float64])}
+_ON_EVERY_BACKEND = _RANKS.keys() - {float64}
 _CATEGORIES = {"b": 0, "i": 1, "u": 1, "f": 2}
 _PYTHON_DTYPES = {bool: boolean, int: int64, float: float32}
 
@@ -26,8 +27,9 @@ _PYTHON_DTYPES = {bool: boolean, int: int64, float: float32}
 def host_array(data: Any, dtype: Any, backend: Backend) -> np.ndarray:
     """`data` as a NumPy array of a dtype that the backend has. It may share memory with `data`."""
     array = np.asarray(data, dtype)
-    keeps_float64 = backend.has_float64 and (dtype is not None or hasattr(data, "dtype"))
-    if array.dtype in _RANKS and (array.dtype != float64 or keeps_float64):
+    if array.dtype in _ON_EVERY_BACKEND:
+        return array
+    if array.dtype == float64 and backend.has_float64 and (dtype is not None or hasattr(data, "dtype")):
         return array
     if dtype is not None or array.dtype.kind not in _CATEGORIES:
         hint = "; backend numpy has it" if array.dtype == float64 else ""

@@ -15,6 +15,7 @@ import numpy as np
 
 SCALARS = (bool, int, float, complex, str, bytes, np.generic)
 _MISSING = object()
+Pin = tuple[Callable[[], Any], Any]  # how to read a value, and what it was
 
 
 class Tracked:
@@ -41,11 +42,19 @@ def same(value: Any, expected: Any) -> bool:
     )
 
 
+def _unchanged(pins: dict[Any, Pin]) -> bool:
+    for read, expected in pins.values():
+        if (value := read()) is not expected and not same(value, expected):
+            return False
+    return True
+
+
 class Guards:
     """The conditions under which a plan may be replayed."""
 
     def __init__(self) -> None:
-        self._conditions: dict[Any, Callable[[], bool]] = {}
+        self._pins: dict[Any, Pin] = {}  # read before every replay
+        self._announced: dict[Any, Pin] = {}  # read only after an announcement
         self._watched: dict[int, tuple[Watched, dict[str, Any]]] = {}
         self._revision = -1
 
@@ -56,17 +65,19 @@ class Guards:
                 now = vars(owner)
                 if not all(same(now.get(name, _MISSING), value) for name, value in attributes.items()):
                     return False
+            if not _unchanged(self._announced):
+                return False
             self._revision = revision
-        return all(condition() for condition in self._conditions.values())
+        return _unchanged(self._pins)
 
     def expire(self) -> None:
         """Never hold again."""
-        self._conditions = {"expired": lambda: False}
+        self._pins = {"expired": (lambda: False, True)}
 
-    def pin(self, key: Any, read: Callable[[], Any]) -> Any:
-        """Require `read()` to keep giving what it gives now."""
+    def pin(self, key: Any, read: Callable[[], Any], announced: bool = False) -> Any:
+        """Require `read()` to keep giving what it gives now. Say if each change of it is `announced`."""
         expected = read()
-        self._conditions.setdefault(key, lambda: same(read(), expected))
+        (self._announced if announced else self._pins).setdefault(key, (read, expected))
         return expected
 
     def pin_attribute(self, owner: Any, name: str) -> Any:
@@ -75,8 +86,7 @@ class Guards:
 
     def pin_array(self, array: np.ndarray) -> None:
         """Require a NumPy array to keep its contents."""
-        contents = array.tobytes()
-        self._conditions.setdefault(id(array), lambda: array.tobytes() == contents)
+        self.pin(id(array), array.tobytes)
 
     def watch(self, owner: Watched, *names: str) -> None:
         """Require an object's attributes to keep their values: those named, or all."""
@@ -96,5 +106,5 @@ class Guards:
             now = contents()  # identity is tried first, as it is far quicker
             return len(now) == len(expected) and any(all(map(test, now, expected)) for test in (is_, same))
 
-        self._conditions.setdefault(id(items), unchanged)
+        self._pins.setdefault(id(items), (unchanged, True))
         return expected

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Iterable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from glassgrad.action import Action
@@ -16,6 +18,8 @@ from glassgrad.tensors import Tensor
 if TYPE_CHECKING:
     from glassgrad.passes.memory import Place
     from glassgrad.trace import Trace
+
+_is_borrowed = attrgetter("borrowers")
 
 
 class Plan:
@@ -72,15 +76,18 @@ class Plan:
     def run(self, arrays: Sequence[Array | State]) -> list[Tensor]:
         """Replay. Kernels are bound, and memory is taken, the first time."""
         if self._replay is None:
-            self._replay = self.backend.bind(self)
-        for state in self.writes:
+            self._replay = self.backend.bind(copy.copy(self))  # a cycle would keep dropped weights alive
+        for state in filter(_is_borrowed, self.writes):
             state.release()
-        passed = [arrays[number] for number in self.passed_states]
+        if self.passed_states:
+            self._release([arrays[number] for number in self.passed_states])
+        return [Tensor(x.shape, x.dtype, self.backend, y) for x, y in zip(self.outputs, self._replay(arrays))]
+
+    def _release(self, passed: list[State]) -> None:
         if len(set(passed)) < len(passed) or any(x in self.reads or x in self.writes for x in passed):
             raise TraceError("a compiled function reaches one piece of state under two names")
         for state in passed:
             state.release()
-        return [Tensor(x.shape, x.dtype, self.backend, y) for x, y in zip(self.outputs, self._replay(arrays))]
 
     def __str__(self) -> str:
         return "\n".join(self.listing({}))

@@ -6,6 +6,7 @@ import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,15 +33,14 @@ class State(Tensor):
         backend = data.backend if isinstance(data, Tensor) else get_backend()
         values = host_array(data, dtype, backend)
         super().__init__(values.shape, values.dtype, backend)
-        self.borrowers: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self.borrowers: dict[int, weakref.ref[Tensor]] = {}  # tensors that share its memory
         self._initial: Callable[[], np.ndarray] | None = None
         self._storage: Array = None
         self._created_in = context.trace and weakref.ref(context.trace)
         if any(values.strides) or not values.size or not values.ndim:
             self._storage = backend.upload(values)
         else:  # one number, repeated
-            fill = values.flat[0]
-            self._initial = lambda: np.broadcast_to(fill, self.shape)
+            self._initial = partial(np.broadcast_to, values.flat[0], values.shape)
 
     @classmethod
     def zeros(cls, shape: Shape, dtype: Any = np.float32) -> Any:
@@ -87,7 +87,7 @@ class State(Tensor):
 
     def assign(self, value: Any) -> None:
         """Take a new value, broadcast to this shape. No gradient flows through an assignment."""
-        if isinstance(value, np.ndarray | int | float) and not context.trace:
+        if isinstance(value, (np.ndarray, int, float)) and not context.trace:
             self._load(np.asarray(value))
             return
         if not isinstance(value, Tensor):
@@ -118,10 +118,10 @@ class State(Tensor):
 
     def release(self) -> None:
         """Before a write in place, give a copy to each living tensor that still shares this memory."""
-        if self.borrowers:
-            for borrower in list(self.borrowers.values()):
+        borrowers, self.borrowers = self.borrowers, {}
+        for reference in list(borrowers.values()):
+            if (borrower := reference()) is not None:
                 borrower.array = self.backend.upload(self.backend.download(borrower.array))
-            self.borrowers.clear()
 
     @property
     def data(self) -> Tensor:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -68,7 +69,7 @@ class Tensor(Tracked):
         self.array = array  # None while tracing
         self.source = source  # the state whose memory this value shares
         if source is not None and array is not None:
-            source.borrowers[id(self)] = self
+            source.borrowers[id(self)] = weakref.ref(self)  # ids recur, so dead entries do not pile up
 
     # Values
 

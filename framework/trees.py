@@ -9,13 +9,13 @@ _LEAF = ("leaf",)
 
 def flatten(value: Any, is_leaf: Callable[[Any], bool], leaves: list[Any]) -> tuple[Any, ...]:
     """Append the leaves to `leaves`, and describe all the rest."""
+    kind = type(value)
+    if isinstance(value, (tuple, list)):
+        return kind, None, tuple([flatten(item, is_leaf, leaves) for item in value])
     if is_leaf(value):
         leaves.append(value)
         return _LEAF
-    kind = type(value)
-    if isinstance(value, tuple | list):
-        return kind, None, tuple([flatten(item, is_leaf, leaves) for item in value])
-    if dataclasses.is_dataclass(kind):
+    if hasattr(kind, "__dataclass_fields__"):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         value = fields | getattr(value, "__dict__", {})
     if isinstance(value, dict):

@@ -1,18 +1,21 @@
 """What all optimisers share: groups, clearing gradients, clipping, and keeping NaN out of the weights."""
 
+import weakref
 from collections import UserDict
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from glassgrad.backend import use_backend
+from glassgrad.compiler import compile
 from glassgrad.context import context, scope
 from glassgrad.creation import ones_like
 from glassgrad.errors import UserError
-from glassgrad.guards import Tracked
+from glassgrad.guards import Tracked, Watched
 from glassgrad.nn.module import load_states
-from glassgrad.nn.utils import clip_factor, total_norm
+from glassgrad.nn.utils import clip_factor, clip_limit, total_norm
 from glassgrad.state import Ledger, Parameter, State
 from glassgrad.tensors import Tensor
 from glassgrad.trace import check
@@ -24,7 +27,8 @@ class Group(UserDict[str, Any], Tracked):
     def __init__(self, settings: Mapping[str, Any]) -> None:
         parameters = list(dict.fromkeys(settings["params"]))
         self.lr = State.zeros((), parameters[0].dtype if parameters else np.float32)
-        super().__init__(settings, params=parameters)
+        self.varies = False  # whether a setting other than the rate has ever been changed
+        super().__init__({**settings, "params": parameters})
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name in ("lr", "eps", "momentum", "weight_decay") and not (
@@ -33,9 +37,16 @@ class Group(UserDict[str, Any], Tracked):
             raise UserError(f"{name} must not be negative, but is {value}")
         if name == "lr":
             self.lr.assign(value)
+        else:
+            self.varies |= name in self.data
+            Watched.announce()
         if name != "lr" or not isinstance(value, Tensor):
             self.data[name] = value
         self.data.setdefault(name, 0.0)
+
+    def __delitem__(self, name: str) -> None:
+        Watched.announce()
+        del self.data[name]
 
     def __getitem__(self, name: str) -> Any:
         if name == "lr":
@@ -48,8 +59,13 @@ class Group(UserDict[str, Any], Tracked):
                 else now
             )
         if context.trace:
-            context.trace.guards.pin((id(self), name), lambda: self.data.get(name))
+            context.trace.guards.pin((id(self), name), lambda: self.data.get(name), announced=True)
         return self.data[name]
+
+
+def _not_finite(flag: State) -> FloatingPointError:
+    flag.assign(True)
+    return FloatingPointError("a gradient is NaN or infinite; the weights were left as they were")
 
 
 class Optimizer(Tracked):
@@ -67,6 +83,7 @@ class Optimizer(Tracked):
         if len(set(parameters)) < len(parameters):
             raise UserError("a parameter is in more than one of the optimiser's groups")
         self._ledger = Ledger(parameters)
+        self._compiled_step = compile(partial(type(self)._step, weakref.proxy(self)))  # no cycle to collect
         with use_backend(parameters[0].backend) as self.backend:
             self.param_groups = [Group(group) for group in groups]
             self.finite = State(True)
@@ -95,28 +112,37 @@ class Optimizer(Tracked):
 
         If a gradient is not finite, nothing changes and `FloatingPointError` is raised.
         """
+        limit = (
+            clip_limit(max_norm, next(iter(self.state))) if isinstance(max_norm, Tensor) or max_norm else None
+        )
         with scope(grad_enabled=False, backend=self.backend, phase="update"):
-            grads = {p: grad for p in self.state if (grad := p.grad) is not None}
-            norm = total_norm(list(grads.values()))
-            scale = (
-                clip_factor(norm, max_norm) if isinstance(max_norm, Tensor) or max_norm else ones_like(norm)
-            )
-            # The flag stays down until the host has seen it, so a device may run steps ahead.
-            self.finite.assign(self.finite & norm.isfinite())
-            for group in self.param_groups:
-                for parameter in group["params"]:
-                    if parameter in grads:
-                        self.update(parameter, grads[parameter], scale, group)
-            check(self.finite, self._not_finite)
+            return (self._compiled_step if self._is_routine() else self._step)(limit)
+
+    def _is_routine(self) -> bool:
+        """Whether an eager step is a built-in rule, as ever: it then runs as one plan, and in place."""
+        return (
+            not context.trace
+            and self.update.__module__.startswith("glassgrad.optim")
+            and not any(group.varies for group in self.param_groups)
+            and all(p.has_grad or not p.requires_grad for p in self.state)
+        )
+
+    def _step(self, max_norm: Tensor | None) -> Tensor:
+        grads = {p: grad for p in self.state if (grad := p.grad) is not None}
+        norm = total_norm(list(grads.values()))
+        scale = ones_like(norm) if max_norm is None else clip_factor(norm, max_norm)
+        # The flag stays down until the host has seen it, so a device may run steps ahead.
+        self.finite.assign(self.finite & norm.isfinite())
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if parameter in grads:
+                    self.update(parameter, grads[parameter], scale, group)
+        check(self.finite, partial(_not_finite, self.finite))
         return norm
 
     def update(self, parameter: Parameter, grad: Tensor, scale: Tensor, group: Group) -> None:
         """Assign one parameter and its moments from `grad * scale`, but only where `self.finite`."""
         raise NotImplementedError
-
-    def _not_finite(self) -> FloatingPointError:
-        self.finite.assign(True)
-        return FloatingPointError("a gradient is NaN or infinite; the weights were left as they were")
 
     def named_states(self) -> dict[str, State]:
         """The moments and step counts of the parameters that train."""

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 def expand_named_ops(plan: Plan) -> None:
     """Splice in the bodies that tracing recorded."""
+    plan.actions = list(_expanded(plan, plan.actions))
 
-    def expanded(actions: Iterable[Action]) -> Iterator[Action]:
-        for action in actions:
-            if action.body and not plan.backend.claims(action.op):
-                yield from expanded(action.body)
-            else:
-                yield action
 
-    plan.actions = list(expanded(plan.actions))
+def _expanded(plan: Plan, actions: Iterable[Action]) -> Iterator[Action]:
+    for action in actions:
+        if action.body and not plan.backend.claims(action.op):
+            yield from _expanded(plan, action.body)
+        else:
+            yield action

@@ -117,18 +117,17 @@ class Nest:
         One that an earlier sweep has `stored` is read back; any other is worked out again.
         """
         steps: dict[Tensor, bool] = {}
-
-        def need(x: Tensor) -> None:
-            if x in steps or self.roles.get(x, "element") != "element" or self.is_fixed_in_row(x):
-                return
-            is_read = x in stored or x not in self.makers
-            for operand in () if is_read else self.makers[x].inputs:
-                need(operand)
-            steps[x] = is_read
-
         for x in [*stores, *(self.makers[x].inputs[0] for x in folds)]:
-            need(x)
+            self._need(x, steps, stored)
         return steps
+
+    def _need(self, x: Tensor, steps: dict[Tensor, bool], stored: Collection[Tensor]) -> None:
+        if x in steps or self.roles.get(x, "element") != "element" or self.is_fixed_in_row(x):
+            return
+        is_read = x in stored or x not in self.makers
+        for operand in () if is_read else self.makers[x].inputs:
+            self._need(operand, steps, stored)
+        steps[x] = is_read
 
 
 def identity_of(member: Action) -> float:

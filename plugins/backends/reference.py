@@ -1,5 +1,6 @@
 """The `numpy` backend: each primitive is its own reference, in float32 or float64. Slow, plain and right."""
 
+import ctypes
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -14,13 +15,22 @@ from glassgrad.backend import Replay
 from glassgrad.passes.memory import ALIGNMENT
 
 
-def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
-    """An array that starts on a cache line."""
+def allocator(shape: Sequence[int], dtype: Any) -> Callable[[], np.ndarray]:
+    """A function that makes empty arrays, which start on a cache line unless they are small."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size < 16 * ALIGNMENT:
-        return np.empty(shape, dtype)
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+
+    def aligned() -> np.ndarray:
+        memory = np.empty(size + ALIGNMENT, np.uint8)
+        return np.ndarray(
+            shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % ALIGNMENT
+        )
+
+    return aligned if size >= 16 * ALIGNMENT else partial(np.empty, shape, dtype)
+
+
+def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """One array from `allocator`."""
+    return allocator(shape, dtype)()
 
 
 class NumpyBackend(Backend):
@@ -44,10 +54,15 @@ class NumpyBackend(Backend):
         return np.array(array, order="C")
 
     def stage(self, values: np.ndarray) -> np.ndarray:
-        return values if values.flags.c_contiguous and values.flags.aligned else self.upload(values)
+        flags = values.flags
+        return values if flags.c_contiguous and flags.aligned else self.upload(values)
 
     def lend(self, array: np.ndarray) -> np.ndarray:
         return array
+
+    def check(self, condition: Tensor, failure: Callable[[], Exception]) -> None:
+        if not condition.array:
+            raise failure()
 
     def arena(self, size: int) -> np.ndarray:
         """The memory for transients. Plans take turns, under the lock, so they all share it."""

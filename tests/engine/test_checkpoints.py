@@ -108,6 +108,12 @@ def test_saving_again_keeps_the_users_files_and_drops_stale_state(model, saved):
     assert list(saved.parent.iterdir()) == [saved]
 
 
+def test_an_empty_folder_is_filled(model, tmp_path):
+    (tmp_path / "empty").mkdir()
+    model.save(tmp_path / "empty")
+    assert gg.load(tmp_path / "empty").config == model.config
+
+
 def test_a_folder_that_is_not_a_checkpoint_is_never_replaced(model, tmp_path):
     (tmp_path / "thesis.txt").write_text("keep")
     for target in (tmp_path, tmp_path / "thesis.txt"):

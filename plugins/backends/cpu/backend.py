@@ -18,10 +18,11 @@ from glassgrad.plugins.backends.cpu import host, lowering
 from glassgrad.plugins.backends.cpu.program import Exchange, Program
 from glassgrad.plugins.backends.cpu.team import Team
 from glassgrad.plugins.backends.eager import small_plan
-from glassgrad.plugins.backends.reference import NumpyBackend, aligned_empty
+from glassgrad.plugins.backends.reference import NumpyBackend, aligned_empty, allocator
 from glassgrad.tensors import Shape
 
 MOST_THREADS = 1024
+NEED_NO_KERNEL = View, Fused, Partial
 Signature = tuple[Shape, np.dtype, Strides]  # of an array; its strides are in bytes
 
 
@@ -72,9 +73,10 @@ class CpuBackend(NumpyBackend):
 
     def _runner(self, plan: Plan) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
         stages = self._stages(plan, plan.actions)
+        allocators = [allocator(x.shape, x.dtype) for x in plan.outputs]
 
         def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
-            outputs = [aligned_empty(x.shape, x.dtype) for x in plan.outputs]
+            outputs = [allocate() for allocate in allocators]
             with self._lock:
                 bases = [self.arena(plan.arena_bytes), *inputs, *outputs]
                 for stage in stages:
@@ -99,7 +101,7 @@ class CpuBackend(NumpyBackend):
         return "\n".join(launch.source for launch in lowering.lower(plan, action, self.threads))
 
     def execute(self, op: Op, inputs: Sequence[Tensor]) -> list[Tensor]:
-        if isinstance(op, View | Fused | Partial):
+        if isinstance(op, NEED_NO_KERNEL):
             return op.evaluate(self, inputs)
         arrays = [x.array for x in inputs]
         run = self._small_plan(op, tuple([(array.shape, array.dtype, array.strides) for array in arrays]))

@@ -6,6 +6,7 @@ import itertools
 import os
 import sys
 import threading
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from glassgrad.plugins.backends.cpu.launch import written_kernel
 from glassgrad.plugins.backends.reference import aligned_empty
 from glassgrad.plugins.ops.indexing import out_of_range
 
+_HEADER = object.__basicsize__
 _Native = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)  # releases the GIL
 
 
@@ -37,7 +39,7 @@ class Team:
         self.control[:] = 0
         self.control[[Control.threads, Control.yield_core]] = threads, _yield_core()
         self.address = self.control.ctypes.data
-        self._bases = np.empty(0, np.int64)
+        self._bases = array("q")
         self._scratch = np.empty((threads, 0), np.uint8)
         self._lead = _Native(store.address_of(written_kernel("driver.lead")))
         self._jobs = itertools.count(1)
@@ -60,14 +62,14 @@ class Team:
                 self._scratch.shape[1],
             )
         if bases > len(self._bases):
-            self._bases = np.empty(bases, np.int64)
-            self.control[Control.bases] = self._bases.ctypes.data
+            self._bases = array("q", [0] * bases)
+            self.control[Control.bases] = self._bases.buffer_info()[0]
 
     def run(self, program: int, bases: Sequence[np.ndarray], parallel: bool) -> None:
         """Replay the program at an address."""
         # Asking NumPy for an address takes longer than a small op. In its C API, the address is the first
         # field after an array's object header, so the driver reads it from there.
-        self._bases[: len(bases)] = [id(array) + object.__basicsize__ for array in bases]
+        self._bases[: len(bases)] = array("q", [id(base) + _HEADER for base in bases])
         if parallel:
             if not self._workers:
                 self._hire()
