@@ -145,7 +145,9 @@ def main() -> None:
     for job in JOBS:
         mine, theirs = speeds["glassgrad", job], [speeds.get((peer, job), 0.0) for peer in peers]
         row = [job, *(figure(x) if x else "" for x in theirs), figure(mine)]
-        row.append(f"{mine / max(theirs):.2f}x" if any(theirs) else "")
+        if job == "int4":  # a peer's 8 bits can be quicker than its 4
+            theirs += [speeds.get((peer, "int8"), 0.0) for peer in peers]
+        row.append(f"{mine / max(theirs):.2f}x")
         if job in models:
             size = sum(state.numel() * state.dtype.itemsize for _, state in models[job].named_states())
             row += [

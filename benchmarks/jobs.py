@@ -2,7 +2,8 @@
 
     python benchmarks/jobs.py "shakespeare_fast seed=3" "multi30k data.language=de"
 
-Each argument is a recipe, with any overrides after it. `--cold` starts each with no compiled kernels.
+Each argument is a recipe, with any overrides after it. A run of two steps first fills the cache
+of kernels and of the tokenised corpus; `--cold` starts each with an empty cache instead.
 """
 
 import argparse
@@ -31,6 +32,14 @@ def measure(recipe: str, folder: Path, cold: bool) -> list[str]:
     command = [sys.executable, str(Path(__file__).parents[1] / "run.py"), *f"experiment={recipe}".split()]
     run = Path(tempfile.mkdtemp(dir=folder), "run")
     environment = os.environ | ({"GLASSGRAD_CACHE": str(run.with_name("cache"))} if cold else {})
+    if not cold:
+        short = [
+            "train.steps=2",
+            "train.eval_batches=1",
+            "tracking=none",
+            f"run_dir={run.with_name('short')}",
+        ]
+        subprocess.run([*command, *short], check=True, capture_output=True)
     start, first_step, step_peak, log = time.perf_counter(), 0.0, 0, []
     with subprocess.Popen(
         [*command, f"run_dir={run}"],

@@ -83,7 +83,9 @@ def assist(settings: Settings) -> dict[str, Any]:
 def pick_up(folder: RunFolder, settings: Settings) -> Training:
     """The training that a folder holds."""
     saved = folder.is_saved()
-    task, model, splits = set_up_again(folder, settings, gg.load(folder.last) if saved else None)
+    task, model, splits = set_up_again(
+        folder, settings, gg.load(folder.last, mapped=False) if saved else None
+    )
     training = Training(settings, task, model, splits, folder)
     if saved:
         training.restore(gg.checkpoint.read_state(folder.last))

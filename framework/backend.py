@@ -55,6 +55,10 @@ class Backend(ABC):
         """Like `upload`, for an argument that is read during one replay and not kept."""
         return self.upload(values)
 
+    def adopt(self, values: np.ndarray) -> Array:
+        """Like `upload`, for values that nobody else has, which the backend may keep where they are."""
+        return self.upload(values)
+
     def lend(self, array: Array) -> np.ndarray:
         """Like `download`, for values that are read at once and not kept."""
         return self.download(array)

@@ -17,6 +17,7 @@ from glassgrad.errors import UserError
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, STATE = "config.json", "model.safetensors", "state.safetensors"
+_MAPPED = {"F32": "<f4", "F64": "<f8", "I32": "<i4", "I64": "<i8", "U32": "<u4", "BOOL": "?"}
 
 
 def _aside(folder: Path, role: str) -> Path:
@@ -82,15 +83,37 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 def iter_arrays(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     """Read a safetensors file an array at a time, the largest first, which keeps the peak of memory low."""
+    with _opened(path) as stored:
+        sizes = {name: math.prod(stored.get_slice(name).get_shape()) for name in stored.offset_keys()}
+    for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        with _opened(path) as stored:  # closing it unmaps the pages that were read
+            array = stored.get_tensor(name)
+        yield name, array
+
+
+def map_arrays(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """Like `iter_arrays`, but each stays in the file until it is read. Writing to one changes only a copy."""
+    with _opened(path) as stored:  # which checks that the arrays fill the rest of the file, in this order
+        parts = {name: stored.get_slice(name) for name in stored.offset_keys()}
+        forms = {name: (part.get_shape(), _MAPPED.get(part.get_dtype())) for name, part in parts.items()}
+    if os.name == "nt" or not all(dtype for _, dtype in forms.values()):  # Windows could not replace it
+        yield from iter_arrays(path)
+        return
+    memory = np.memmap(path, np.uint8, "c")
+    offset = 8 + int.from_bytes(memory[:8].tobytes(), "little")
+    for name, (shape, dtype) in forms.items():
+        array = np.ndarray(shape, dtype, memory, offset)
+        offset += array.nbytes
+        yield name, array
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     if not path.is_file():
         raise UserError(f"{path} is missing")
     try:
         with safe_open(path, "numpy") as stored:
-            sizes = {name: math.prod(stored.get_slice(name).get_shape()) for name in stored.offset_keys()}
-        for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
-            with safe_open(path, "numpy") as stored:  # closing it unmaps the pages that were read
-                array = stored.get_tensor(name)
-            yield name, array
+            yield stored
     except SafetensorError as error:
         with path.open("rb") as file:
             pointer = file.read(64).startswith(b"version https://git-lfs")

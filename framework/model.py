@@ -13,7 +13,7 @@ from glassgrad import checkpoint, registry
 from glassgrad.backend import Backend, use_backend
 from glassgrad.errors import UserError
 from glassgrad.nn.layers import Linear
-from glassgrad.nn.module import Module, load_states, require_names
+from glassgrad.nn.module import Module, require_fit, require_names
 from glassgrad.nn.quantized import Quantized
 
 
@@ -48,11 +48,14 @@ class Model(Module):
             self.save_assets(new)
             checkpoint.write_config(new, self.name, dataclasses.asdict(self.config), self.quantized())
 
-    def load_weights(self, folder: Path) -> None:
+    def load_weights(self, folder: Path, mapped: bool = False) -> None:
         """Take the weights of a checkpoint of this very architecture."""
         states, found = dict(self.named_states()), set()
-        for name, array in checkpoint.iter_arrays(folder / checkpoint.WEIGHTS):  # never two copies of all
-            load_states(states, {name: array}, strict=False)
+        read = checkpoint.map_arrays if mapped else checkpoint.iter_arrays  # never two copies of them all
+        for name, array in read(folder / checkpoint.WEIGHTS):
+            if name in states:
+                require_fit(name, states[name], array)
+                (states[name].adopt if mapped else states[name].assign)(array)
             found.add(name)
         require_names(states.keys(), found)
 
@@ -98,12 +101,15 @@ def _replace_weight(layer: Any, weight: Quantized) -> None:
     layer.weight = weight
 
 
-def load(source: str | Path, backend: str | Backend | None = None) -> Any:
-    """A model ready for inference, from a checkpoint, a run folder's best, or a format that a model knows."""
+def load(source: str | Path, backend: str | Backend | None = None, mapped: bool = True) -> Any:
+    """A model ready for inference, from a checkpoint, a run folder's best, or a format that a model knows.
+
+    A checkpoint's weights stay in their file if they are `mapped`, so nothing may write into that file.
+    """
     with use_backend(backend):
         for name in ("", "best", "last"):
             if checkpoint.is_checkpoint(folder := checkpoint.locate(Path(source).expanduser() / name)):
-                return _from_checkpoint(folder).eval()
+                return _from_checkpoint(folder, mapped).eval()
         for name in registry.models:
             try:
                 plugin = registry.models[name]
@@ -117,7 +123,7 @@ def load(source: str | Path, backend: str | Backend | None = None) -> Any:
     raise UserError(f"{source} {problem}")
 
 
-def _from_checkpoint(folder: Path) -> Model:
+def _from_checkpoint(folder: Path, mapped: bool) -> Model:
     saved = checkpoint.read_config(folder)
     plugin = registry.models[saved.get("model", "")]
     try:
@@ -130,6 +136,6 @@ def _from_checkpoint(folder: Path) -> Model:
         if not hasattr(layers.get(name), "weight"):
             raise UserError(f"{folder / checkpoint.CONFIG} lists {name} as quantised, which the model lacks")
         _replace_weight(layers[name], Quantized(layers[name].weight.shape, bits))
-    model.load_weights(folder)
+    model.load_weights(folder, mapped)
     model.load_assets(folder)
     return model

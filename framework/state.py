@@ -102,6 +102,13 @@ class State(Tensor):
         self.release()
         self._storage = self.backend.write(self.storage(), value.array)
 
+    def adopt(self, values: np.ndarray) -> None:
+        """`assign` an array that nobody else has. State that is still unused takes it with no copy."""
+        if self._storage is None and (values.shape, values.dtype) == (self.shape, self.dtype):
+            self._storage = self.backend.adopt(values)
+        else:
+            self.assign(values)
+
     def _load(self, values: np.ndarray) -> None:
         self._accept(values.shape, values.dtype)
         values = values.astype(self.dtype, copy=False)

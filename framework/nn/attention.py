@@ -39,10 +39,11 @@ class KVCache(NamedTuple):
         for state, tokens in zip(self, new):
             state.assign(state.flatten(0, 1).index_copy(0, rows, tokens.flatten(0, 1)).reshape(state.shape))
 
-    def reorder(self, rows: Any) -> None:
-        """Make row `i` a copy of row `rows[i]`, as beam search does."""
+    def copy_slots(self, sources: Any, targets: Any) -> None:
+        """Copy tokens' entries, all at once, as beam search does. Slots are `row * capacity + position`."""
         for state in self:
-            state.assign(state.index_select(0, rows))
+            slots = state.flatten(0, 1)
+            state.assign(slots.index_copy(0, targets, slots.index_select(0, sources)).reshape(state.shape))
 
 
 class MultiheadAttention(Module):

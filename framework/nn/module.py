@@ -194,16 +194,21 @@ def require_names(needed: Set[str], given: Set[str]) -> None:
             raise UserError(f"{problem} weights: {', '.join(sorted(names)[:3])}{more}")
 
 
+def require_fit(name: str, state: State, values: np.ndarray) -> None:
+    """Refuse values of another shape or kind."""
+    if values.shape != state.shape:
+        raise UserError(f"{name} has shape {list(values.shape)}, but {list(state.shape)} is needed")
+    if state.dtype.kind != "f" and values.dtype.kind == "f":
+        raise UserError(f"{name} holds floats, but {state.dtype} is needed")
+
+
 def load_states(states: Mapping[str, State], values: Mapping[str, Any], strict: bool = True) -> None:
     """Assign values by name, after checking all the names and shapes."""
     if strict:
         require_names(states.keys(), values.keys())
     shared = [name for name in states if name in values]
     for name in shared:
-        if (found := tuple(values[name].shape)) != states[name].shape:
-            raise UserError(f"{name} has shape {list(found)}, but {list(states[name].shape)} is needed")
-        if states[name].dtype.kind != "f" and np.asarray(values[name]).dtype.kind == "f":
-            raise UserError(f"{name} holds floats, but {states[name].dtype} is needed")
+        require_fit(name, states[name], np.asarray(values[name]))
     for name in shared:
         states[name].assign(np.asarray(values[name]))
 

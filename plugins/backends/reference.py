@@ -57,6 +57,9 @@ class NumpyBackend(Backend):
         flags = values.flags
         return values if flags.c_contiguous and flags.aligned else self.upload(values)
 
+    def adopt(self, values: np.ndarray) -> np.ndarray:
+        return self.stage(values)
+
     def lend(self, array: np.ndarray) -> np.ndarray:
         return array
 

@@ -8,6 +8,8 @@ import numpy as np
 from glassgrad import UserError
 from glassgrad.plugins.models.options import check_count, check_positive
 
+LEAST_TEMPERATURE = 1e-30  # that is not zero in float32
+
 
 @dataclass(frozen=True)
 class Sampler:
@@ -36,8 +38,9 @@ class Sampler:
             logits = self.penalised(logits, seen)
         if self.temperature == 0:
             return int(logits.argmax())
-        cumulative = np.cumsum(self.probabilities(logits))
-        return int(np.searchsorted(cumulative, rng.random() * cumulative[-1], side="right"))
+        tokens, weights = self.candidates(logits)
+        cumulative = np.cumsum(weights, dtype=np.float64)
+        return int(tokens[np.searchsorted(cumulative, rng.random() * cumulative[-1], side="right")])
 
     def penalised(self, logits: np.ndarray, seen: Sequence[int]) -> np.ndarray:
         """Lower the logits of tokens seen: divide by the penalty if positive, else multiply by it."""
@@ -45,13 +48,17 @@ class Sampler:
         logits[repeated] *= self.repetition_penalty ** -np.sign(logits[repeated])
         return logits
 
-    def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        """The distribution that is left after temperature, top-k and top-p: [vocabulary]."""
-        weights = np.exp((logits.astype(np.float64) - logits.max()) / self.temperature)
+    def candidates(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens that are left after top-k and top-p, and their relative weights at this temperature."""
+        tokens = np.arange(len(logits))
         if self.top_k is not None and self.top_k < len(logits):
-            weights[logits < np.partition(logits, -self.top_k)[-self.top_k]] = 0
+            tokens = np.flatnonzero(logits >= np.partition(logits, -self.top_k)[-self.top_k])
+            logits = logits[tokens]
+        with np.errstate(over="ignore"):
+            weights = np.exp((logits - logits.max()) / max(self.temperature, LEAST_TEMPERATURE))
         if self.top_p is not None and self.top_p < 1:
             descending = np.sort(weights)[::-1]
-            mass = np.cumsum(descending)
-            weights[weights < descending[np.searchsorted(mass, self.top_p * mass[-1])]] = 0
-        return weights / weights.sum()
+            mass = np.cumsum(descending, dtype=np.float64)
+            kept = np.flatnonzero(weights >= descending[np.searchsorted(mass, self.top_p * mass[-1])])
+            tokens, weights = tokens[kept], weights[kept]
+        return tokens, weights

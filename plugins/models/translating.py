@@ -30,14 +30,16 @@ def next_log_probabilities(
     memories: Sequence[nn.KeysAndValues],
     source_span: nn.Span,
     caches: Sequence[nn.KVCache],
-    parents: Tensor | None,
 ) -> Tensor:
     """One step of the decoder: [rows, vocabulary]."""
-    if parents is not None:
-        for cache in caches:
-            cache.reorder(parents)
     x = model.decode(target, memories, source_span, caches)
     return F.linear(x.squeeze(1), *model.output_layer()).log_softmax(-1)
+
+
+def copy_slots(model: Transformer, caches: Sequence[nn.KVCache], sources: Tensor, targets: Tensor) -> None:
+    """The same in every block's cache."""
+    for cache in caches:
+        cache.copy_slots(sources, targets)
 
 
 class TargetDecoder:
@@ -46,7 +48,8 @@ class TargetDecoder:
     def __init__(
         self, model: Transformer, sources: list[list[int]], sentences: int, beam: int, capacity: int
     ) -> None:
-        self.model, self.beam, self.rows, self.length = model, beam, sentences * beam, 0
+        self.model, self.rows, self.length = model, sentences * beam, 0
+        self.writers = np.zeros((self.rows, capacity), np.int32)  # the row that first wrote each cached entry
         self.caches = model.decoder.caches(self.rows, capacity)
         layout = Layout(sources, per_doubling=1)
         source = layout.pack(layout.ending_with(model.source_tokenizer.end_id))
@@ -55,18 +58,29 @@ class TargetDecoder:
 
     def start(self) -> np.ndarray:
         """Score the first token of each row."""
-        parents = np.arange(self.rows, dtype=np.int32) if self.beam > 1 else None  # as in every later step
-        return self.advance(
-            Choice(np.full(self.rows, self.model.target_tokenizer.begin_id, np.int32), parents)
-        )
+        return self.advance(Choice(np.full(self.rows, self.model.target_tokenizer.begin_id, np.int32)))
 
     def advance(self, choice: Choice) -> np.ndarray:
         """Append a token to each row, and score the next."""
+        if choice.parents is not None:
+            self._inherit(choice.parents)
+        self.writers[:, self.length] = np.arange(self.rows)
         positions = np.full((self.rows, 1), self.length, np.int32)
         target = Packed(choice.tokens[:, None], positions, np.zeros_like(positions), positions + 1)
         self.length += 1
-        inputs = target, self.memories, self.span, self.caches, choice.parents
-        return infer(next_log_probabilities, self.model, *inputs).numpy()
+        return infer(
+            next_log_probabilities, self.model, target, self.memories, self.span, self.caches
+        ).numpy()
+
+    def _inherit(self, parents: np.ndarray) -> None:
+        """Give each row its parent's past. Beams share most of theirs, so only what differs is copied."""
+        inherited = self.writers[parents]
+        rows, positions = np.nonzero(inherited != self.writers)
+        self.writers, capacity = inherited, inherited.shape[1]
+        if len(rows):
+            size = bucket(len(rows), per_doubling=1, step=self.rows)  # the filler repeats some copies
+            sources, targets = (np.resize(x * capacity + positions, size) for x in (parents[rows], rows))
+            infer(copy_slots, self.model, self.caches, sources, targets)
 
 
 def translate(

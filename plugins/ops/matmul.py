@@ -52,7 +52,12 @@ class Matmul(Primitive):
 class Linear(Op):
     """`x @ weight.T + bias`. The bias is optional."""
 
-    examples = [Example((2, 3, 5), (19, 5), (19,)), Example((5,), (4, 5)), Example((2, 70), (33, 70))]
+    examples = [
+        Example((2, 3, 5), (19, 5), (19,)),
+        Example((5,), (4, 5)),
+        Example((2, 70), (33, 70)),
+        Example((8, 270), (7, 270)),
+    ]
 
     def forward(self, x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
         require(weight.ndim == 2 and x.shape[-1:] == weight.shape[1:], "the last dimensions must be equal")

@@ -108,6 +108,18 @@ def test_saving_again_keeps_the_users_files_and_drops_stale_state(model, saved):
     assert list(saved.parent.iterdir()) == [saved]
 
 
+def test_mapped_weights_can_be_trained_and_saved_over_their_own_file(model, saved):
+    trained, untouched, before = gg.load(saved), gg.load(saved), (saved / "model.safetensors").read_bytes()
+    assert any(isinstance(x.storage().base, np.memmap) for x in trained.parameters())
+    for parameter in trained.parameters():
+        parameter.assign(parameter + 1)
+    assert (saved / "model.safetensors").read_bytes() == before
+    trained.save(saved)
+    for name, values in model.state_dict().items():
+        assert_array_equal(untouched.state_dict()[name], values)
+        assert_array_equal(gg.load(saved, mapped=False).state_dict()[name], trained.state_dict()[name])
+
+
 def test_an_empty_folder_is_filled(model, tmp_path):
     (tmp_path / "empty").mkdir()
     model.save(tmp_path / "empty")

@@ -102,7 +102,8 @@ def test_the_sampler_agrees_with_transformers(torch, transformers, seed):
         ]
     )
     expected = processors(torch.tensor([seen]), torch.tensor(logits)[None]).softmax(-1)[0].numpy()
-    np.testing.assert_allclose(sampler.probabilities(sampler.penalised(logits, seen)), expected, atol=1e-5)
+    tokens, weights = sampler.candidates(sampler.penalised(logits, seen))
+    np.testing.assert_allclose(np.bincount(tokens, weights / weights.sum(), len(logits)), expected, atol=1e-5)
 
 
 def test_the_end_token_stops_a_text_unless_told_not_to(monkeypatch):

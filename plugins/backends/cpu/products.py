@@ -16,6 +16,7 @@ from glassgrad.plugins.backends.nest import merge_dimensions
 
 MULTIPLIES_PER_UNIT = 32  # that a matmul does in the time of one simple operation on an element
 FEW_ROWS = 4  # up to here, packing the weights would cost more than the product
+MOST_DOTTED_ROWS = 18  # and up to here, with long rows
 TILED_SCRATCH = 4 * (host.PACKED_FLOATS + 2 * host.STRIP_FLOATS)
 
 
@@ -34,7 +35,8 @@ def matmul(plan: Plan, action: Action, threads: int) -> Iterator[Launch]:
     places = np.indices(batch).reshape(len(batch), math.prod(batch)).T
     offsets = np.ascontiguousarray(places @ np.array([a_batch, b_batch], np.int64).T, np.int64)
 
-    if rows <= FEW_ROWS and a_step == 1 and b_step == 1:
+    # Each dot product ends in a sum across lanes, which only a long one repays.
+    if rows <= max(FEW_ROWS, min(depth // 32, MOST_DOTTED_ROWS)) and a_step == 1 and b_step == 1:
         kernel, width = "matmul.dot_products", host.LANES
     else:
         wasteful = -columns % host.WIDE - -columns % host.NARROW > columns / 8

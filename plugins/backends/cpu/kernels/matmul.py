@@ -105,27 +105,53 @@ def make_tiled(width: int, make_packer: Any = make_float_packer) -> Any:
     return kernel
 
 
+@helper
+def _add_products(sums: Any, x: Any, w: Any) -> Any:
+    return fma(x, w[0], sums[0]), fma(x, w[1], sums[1]), fma(x, w[2], sums[2]), fma(x, w[3], sums[3])
+
+
+@helper
+def _next_weights(b: Any, starts: Any, k: int, depth: int) -> Any:
+    for start in starts:
+        prefetch(b, start + k + AHEAD)
+    count = depth - k
+    first, second = load(b, starts[0] + k, count), load(b, starts[1] + k, count)
+    return first, second, load(b, starts[2] + k, count), load(b, starts[3] + k, count)
+
+
+@helper
+def _write_sums(c: Any, at: int, columns: Any, sums: Any) -> None:
+    for stream in range(4):
+        c[at + columns[stream]] = lane_of(fold_add(sums[stream]), 0)
+
+
 def dot_products(args: Any, part: int, scratch: int) -> None:
     """For a few rows against weights `[out, in]`, as in decoding: the weights stream by once.
 
     They are read as four streams far apart, which keeps more of memory's requests in flight than one.
+    Rows go three at a time, so that twelve sums stay in registers.
     """
     a, c, rows, first, columns, b = block_of(args, part, LANES)
     c_row, depth, a_row, b_column = args[At.columns], args[At.depth], args[At.a_row], args[At.b_column]
     b, last, quarter = advance(b, first * b_column), columns - 1, (columns + 3) // 4
+    zero = splat(float32(0))
     for j in range(quarter):
-        j1, j2, j3 = min(j + quarter, last), min(j + 2 * quarter, last), min(j + 3 * quarter, last)
-        for i in range(rows):
-            sum0 = sum1 = sum2 = sum3 = splat(float32(0))
+        js = j, min(j + quarter, last), min(j + 2 * quarter, last), min(j + 3 * quarter, last)
+        starts = js[0] * b_column, js[1] * b_column, js[2] * b_column, js[3] * b_column
+        for i in range(0, rows - 2, 3):
+            upper = middle = lower = zero, zero, zero, zero
             for k in range(0, depth, LANES):
-                x = load(a, i * a_row + k, depth - k)
-                for stream in range(4):
-                    prefetch(b, (j + stream * quarter) * b_column + k + AHEAD)
-                sum0 = fma(x, load(b, j * b_column + k, depth - k), sum0)
-                sum1 = fma(x, load(b, j1 * b_column + k, depth - k), sum1)
-                sum2 = fma(x, load(b, j2 * b_column + k, depth - k), sum2)
-                sum3 = fma(x, load(b, j3 * b_column + k, depth - k), sum3)
-            c[i * c_row + j] = lane_of(fold_add(sum0), 0)
-            c[i * c_row + j1] = lane_of(fold_add(sum1), 0)
-            c[i * c_row + j2] = lane_of(fold_add(sum2), 0)
-            c[i * c_row + j3] = lane_of(fold_add(sum3), 0)
+                w = _next_weights(b, starts, k, depth)
+                upper = _add_products(upper, load(a, i * a_row + k, depth - k), w)
+                middle = _add_products(middle, load(a, (i + 1) * a_row + k, depth - k), w)
+                lower = _add_products(lower, load(a, (i + 2) * a_row + k, depth - k), w)
+            _write_sums(c, i * c_row, js, upper)
+            _write_sums(c, (i + 1) * c_row, js, middle)
+            _write_sums(c, (i + 2) * c_row, js, lower)
+        for i in range(rows - rows % 3, rows):
+            sums = zero, zero, zero, zero
+            for k in range(0, depth, LANES):
+                sums = _add_products(
+                    sums, load(a, i * a_row + k, depth - k), _next_weights(b, starts, k, depth)
+                )
+            _write_sums(c, i * c_row, js, sums)
