@@ -153,7 +153,9 @@ def conclude(training: Training) -> dict[str, Any]:
     settings, task, splits, folder = training.settings, training.task, training.splits, training.folder
     history, began = training.history, time.monotonic()
     best, scored = training.model.eval(), splits.test or splits.validation
-    best.load_weights(gg.checkpoint.locate(folder.best))
+    best_step, best_loss = best_on_disk(folder)
+    if (best_step, best_loss) != (history.step, history.val_loss):
+        best.load_weights(gg.checkpoint.locate(folder.best))
     scores = task.score(best, scored, training.train, settings.score)
     task.draw(best, scored, training.train, folder.path)
     samples = task.samples(best, splits, settings.sample)
@@ -166,7 +168,8 @@ def conclude(training: Training) -> dict[str, Any]:
         "step_ms": statistics.median(history.step_ms),
         "train_loss": history.mean_loss(training.batches.steps_per_epoch),
         "val_loss": history.val_loss,
-        **dict(zip(("best_step", "best_val_loss"), best_on_disk(folder))),
+        "best_step": best_step,
+        "best_val_loss": best_loss,
         **scores,
         **({"scored_on": "test" if splits.test else "validation"} if scores else {}),
     }

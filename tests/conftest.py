@@ -43,8 +43,9 @@ def transformers(torch):
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("GLASSGRAD_DATA")
-    if not folder or not Path(folder).is_dir():
-        missing("needs the public data sets: set GLASSGRAD_DATA")
+    if not folder:
+        pytest.skip("needs the public data sets: set GLASSGRAD_DATA")
+    assert Path(folder).is_dir(), f"GLASSGRAD_DATA is {folder}, which is no folder"
     return Path(folder).resolve()
 
 
