@@ -43,7 +43,12 @@ class TorchTwin(Twin):
 
 
 def torch_step(
-    model: Any, settings: Any, batches: list[Any], compiled: bool = False, device: str = "cpu", bf16: bool = False
+    model: Any,
+    settings: Any,
+    batches: list[Any],
+    compiled: bool = False,
+    device: str = "cpu",
+    bf16: bool = False,
 ) -> Callable[[], object]:
     """A function that takes one step, on each batch in turn."""
     twin, optim = TorchTwin(model, lambda array: torch.tensor(array, device=device)), settings.optim

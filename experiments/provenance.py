@@ -31,7 +31,8 @@ def provenance() -> dict[str, str]:
 
 def commit(folder: Path) -> str | None:
     """The commit that `folder` is at, ending in `-dirty` if tracked files have changed since."""
-    command = ["git", "--no-optional-locks", "status", "--porcelain=2", "--branch", "--untracked-files=no"]
+    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false"]  # which would start a program
+    command += ["status", "--porcelain=2", "--branch", "--untracked-files=no"]
     with suppress(OSError, subprocess.TimeoutExpired):
         status = subprocess.run(command, cwd=folder, capture_output=True, timeout=5).stdout
         if found := re.search(rb"^# branch\.oid ([0-9a-f]+)$", status, re.MULTILINE):

@@ -143,8 +143,6 @@ def reproduction(sweep: SweepFolder, trial: Trial) -> str:
     config, note = trial.read_config(), trial.read_note()
     overrides = sorted(note["overrides"], key=lambda override: key_of(override) in note["choices"])
     words = [x for x in as_typed(overrides, config) if not only_for_sweeping(x)]
-    if (threads := config["backend"].get("threads")) and "backend.threads" not in map(key_of, words):
-        words.append(f"backend.threads={threads}")  # sums are split among the threads
     words += [x for x in sweep.read_origin()["arguments"] if not is_override(x)]
     return shlex.join(["glassgrad", *words, *["--run"] * is_sweep(words)])
 

@@ -22,7 +22,7 @@ def allocator(shape: Sequence[int], dtype: Any) -> Callable[[], np.ndarray]:
     def aligned() -> np.ndarray:
         memory = np.empty(size + ALIGNMENT, np.uint8)
         return np.ndarray(
-            shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % ALIGNMENT
+            shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % ALIGNMENT
         )
 
     return aligned if size >= 16 * ALIGNMENT else partial(np.empty, shape, dtype)

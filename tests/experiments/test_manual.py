@@ -50,7 +50,9 @@ def short_form(line):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in sorted(PAGES) if commands(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in sorted(PAGES) if commands(page)], ids=lambda page: page.name
+)
 def test_the_commands_run(page, users_files, glassgrad):
     for line in commands(page):
         finished = glassgrad(*short_form(line), stdin=b"I am cold.\n", check=False)

@@ -61,7 +61,7 @@ def test_joblib_shares_a_new_store_and_kernel_cache(spawn, needs, reproduce, wei
     client = MlflowClient(store.local_uri())
     found = client.search_runs([client.get_experiment_by_name("mlp").experiment_id])
     assert sorted(run.info.status for run in found) == ["FAILED", "FAILED", "FAILED", "FINISHED"]
-    assert f" backend.threads={max(joblib.cpu_count() // 2, 1)}" in out
+    assert f"threads: {max(joblib.cpu_count() // 2, 1)}\n" in Path("run/1/config.yaml").read_text("utf-8")
     check_mixed(child.returncode, out.rstrip() + " tracking=none", err, reproduce, weights)
 
 

@@ -339,7 +339,9 @@ class Width:
             """Up to `count` values from `start[index:]`, and zeros after them."""
 
             def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-                return _from_memory(builder, start, emit_load(builder, values[0], values[1], values[2], lanes))
+                return _from_memory(
+                    builder, start, emit_load(builder, values[0], values[1], values[2], lanes)
+                )
 
             return Vector(start.dtype, lanes)(start, int64, int64), lower
 
