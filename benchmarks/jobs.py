@@ -68,11 +68,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("recipes", nargs="*", default=RECIPES)
     parser.add_argument("--cold", action="store_true")
+    parser.add_argument("--keep", metavar="FOLDER", help="leave the runs in this folder")
     options = parser.parse_args()
     if data := os.environ.get("GLASSGRAD_DATA"):
         os.environ["GLASSGRAD_DATA"] = os.path.abspath(data)
     with tempfile.TemporaryDirectory() as folder:
-        rows = [measure(recipe, Path(folder), options.cold) for recipe in options.recipes]
+        (home := Path(options.keep or folder).absolute()).mkdir(exist_ok=True)
+        rows = [measure(recipe, home, options.cold) for recipe in options.recipes]
     head = ["recipe", "seconds", "to first step", "ms a step", "MB in a step", "MB at most", "result"]
     print(f"{machine()}\n\n{table([head, *rows])}")
 

@@ -13,7 +13,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from glassgrad import UserError
+from glassgrad import UserError, registry
 from glassgrad.experiments.console import did_you_mean
 from glassgrad.experiments.overrides import for_hydra
 from glassgrad.experiments.runs import start_run
@@ -68,6 +68,8 @@ def one_line(error: Exception) -> str:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         if extra := EXTRAS.get(f"{group}/{name}"):
             return f"{name} is not installed: pip install '.[{extra}]'"
+        if group in ("model", "backend") and name in getattr(registry, f"{group}s"):
+            return f"the {group} {name} has no config: add {group}/{name}.yaml to its package"
         if error.options:
             return f"there is no {group} {name!r}; {did_you_mean(name, error.options)}"
     if unknown := re.match(r"Could not override '(.+?)'", first):

@@ -12,6 +12,7 @@ from glassgrad.experiments.run_folder import flatten
 
 PATH_KEYS = {"run_dir", "data.path", "data.source", "data.target", "model.pretrained"}
 TEXT_KEYS = {"sample.prompt", "data.pattern", "data.separator"}
+GROUPS = ("model", "data", "optim", "backend", "experiment")
 SHORT_KEYS = {"precision": "backend.precision"}
 
 # Giving one key of a set replaces whichever of that set the recipe chose.
@@ -52,6 +53,8 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
     """Rewrite a command line so that paths and prompts arrive unchanged and lengths replace each other."""
     sweeping = is_sweep(arguments)
     overrides, given = [], {}
+    # Hydra first tries the keys on the default of a swept group, which may lack them. Each trial checks them.
+    mixed = sweeping and any(key_of(x) in GROUPS and "," in x for x in filter(is_override, arguments))
     for override in filter(is_override, arguments):
         name, equals, value = override.partition("=")
         name = SHORT_KEYS.get(name, name)
@@ -59,6 +62,8 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
         if equals and key in PATH_KEYS | TEXT_KEYS:
             several = sweeping and key in PATH_KEYS and not os.path.exists(value)
             value = ",".join(map(quote, value.split(","))) if several else quote(value)
+        if mixed and name.startswith(tuple(f"{group}." for group in GROUPS)):
+            name = f"++{name}"
         if equals:
             given[key] = value
         overrides.append(name + equals + value)

@@ -107,6 +107,7 @@ def set_up(settings: Settings, model: Model | None = None) -> tuple[Task, Model,
     """Read the data, for `model` or for a new one."""
     options = dict(settings.model)
     model_class = gg.registry.models[options.pop("name")]
+    model_class.require_name()
     task = task_for(model_class)(settings.data)
     gg.manual_seed(settings.seed)
     model, splits = task.start(model_class, options) if model is None else (model, task.splits(model))

@@ -111,12 +111,12 @@ def map_arrays(path: Path) -> Iterator[tuple[str, np.ndarray]]:
 def _opened(path: Path) -> Iterator[Any]:
     if not path.is_file():
         raise UserError(f"{path} is missing")
+    with path.open("rb") as file:  # the library would call a file that it may not read missing
+        pointer = file.read(64).startswith(b"version https://git-lfs")
     try:
         with safe_open(path, "numpy") as stored:
             yield stored
     except SafetensorError as error:
-        with path.open("rb") as file:
-            pointer = file.read(64).startswith(b"version https://git-lfs")
         what = "a Git LFS pointer; run `git lfs pull`" if pointer else f"cut off or not safetensors ({error})"
         raise UserError(f"{path} is {what}") from None
 

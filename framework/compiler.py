@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glassgrad import registry
 from glassgrad.action import Action
 from glassgrad.backend import Array, Backend, get_backend
 from glassgrad.context import context, origin, scope
@@ -66,6 +67,7 @@ class _Recording:
             ]
         args, kwargs = unflatten(signature.structure, iter(inputs))
         trace.guards.pin_attribute(context, "first_row")
+        trace.guards.pin("ops", lambda: registry.ops.redefinitions, announced=True)
         trace.survey.explore(function, entry=True)
         trace.survey.explore((args, tuple(kwargs.values())))
         results: list[Tensor] = []

@@ -33,12 +33,18 @@ class Model(Module):
     def __init__(self, config: Any) -> None:
         self.config = config
 
+    @classmethod
+    def require_name(cls) -> None:
+        """Refuse a class whose checkpoints would load as another class, or as none."""
+        name = vars(cls).get("name")
+        if not name or (name in registry.models.entries().names and registry.models[name] is not cls):
+            raise UserError(
+                f"{cls.__name__} needs a class attribute `name` of its own, for gg.load to find it by"
+            )
+
     def save(self, folder: str | Path, state: Mapping[str, np.ndarray] | None = None) -> None:
         """Write a checkpoint, replacing one that is there. `state` is whatever resuming needs."""
-        if not hasattr(self, "name"):
-            raise UserError(
-                f"{type(self).__name__} needs a class attribute `name`, for gg.load to find it by"
-            )
+        self.require_name()
         with checkpoint.replacing(folder) as new:
             checkpoint.write_arrays(
                 new / checkpoint.WEIGHTS, {name: x.lend() for name, x in self.named_states()}

@@ -39,7 +39,7 @@ class Op:
     `forward` returns a tensor or a tuple, whose last `saved` items are only for `backward`.
     `backward` gets the gradient and the output (tuples, if there are several) and then the inputs.
     It returns a gradient or `None` for each input; the engine undoes broadcasting.
-    Defining the class registers it, as `gg.ops.cube`.
+    Defining the class registers it, as `gg.ops.cube`; `MyOp` becomes `my_op`. `Cube()(x)` applies it too.
     """
 
     name: ClassVar[str]
@@ -56,6 +56,8 @@ class Op:
         dataclasses.dataclass(frozen=True, repr=False)(cls)
         if "name" not in vars(cls):
             cls.name = re.sub("(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+        if not all(isinstance(example, Example) for example in cls.examples):
+            raise TypeError(f"each of {cls.__name__}.examples must be a gg.Example, as in gg.Example((3, 4))")
         if register:
             registry.ops.define(cls.name, cls)
 
@@ -69,7 +71,15 @@ class Op:
     def evaluate(self, backend: Backend, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Compute the outputs now, from the op's definition."""
         with scope(grad_enabled=False, backend=backend):
-            return [output.detach() for output in as_tuple(self.forward(*inputs))]
+            return [output.detach() for output in results_of(self, inputs)]
+
+
+def results_of(op: Op, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """What a named op's `forward` gives."""
+    results = as_tuple(op.forward(*inputs))
+    if not all(isinstance(x, Tensor) for x in results):
+        raise TypeError(f"{op.name} must give tensors: write it in glassgrad's ops, and not in NumPy's")
+    return results
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

@@ -89,7 +89,7 @@ class Plan:
         for state in passed:
             state.release()
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return "\n".join(self.listing({}))
 
     def listing(self, names: dict[Tensor, str]) -> list[str]:

@@ -8,6 +8,7 @@ from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from typing import Any
 
 from glassgrad.errors import UserError
+from glassgrad.guards import Watched
 
 _installed = cache(entry_points)
 
@@ -21,6 +22,7 @@ class Registry:
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
+        self.redefinitions = 0  # as when a notebook's cell is run again; plans from before one are stale
         self._loaded: dict[str, Any] = {}
         self._entries: EntryPoints | None = None
 
@@ -34,6 +36,9 @@ class Registry:
         """Register a class from a script or notebook. It cannot displace an installed one."""
         entries = [entry for entry in self.entries() if entry.name == name]
         if not entries:
+            if name in self._loaded:
+                self.redefinitions += 1
+                Watched.announce()
             self._loaded[name] = plugin
         elif plugin.__module__.partition(".")[0] not in [entry.module.partition(".")[0] for entry in entries]:
             warnings.warn(

@@ -10,7 +10,7 @@ from glassgrad.backend import Backend
 from glassgrad.context import context, origin, scope
 from glassgrad.errors import TraceError
 from glassgrad.guards import Guards, Watched
-from glassgrad.op import Op, Primitive, as_tuple
+from glassgrad.op import Op, Primitive, results_of
 from glassgrad.survey import Survey
 from glassgrad.tensors import Tensor
 from glassgrad.trees import flatten
@@ -66,7 +66,7 @@ class Trace:
             queue, self.actions = self.actions, []
             try:
                 with scope(grad_enabled=False, origin=action.origin):
-                    action.outputs = self._own(as_tuple(op.forward(*inputs)))
+                    action.outputs = self._own(results_of(op, inputs))
             finally:
                 action.body, self.actions = self.actions, queue
         self.actions.append(action)

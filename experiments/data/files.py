@@ -114,7 +114,7 @@ def _open_text(path: Path, encoding: str, counted: bool = False) -> Iterator[IO[
         except UnicodeError as error:
             raise UserError(
                 f"{path} is not {encoding} text: save it as UTF-8, or set data.encoding "
-                "(such as cp1252 or utf-16)"
+                "(such as cp1252 or utf-16), or move it away if it is not text"
             ) from error
 
 

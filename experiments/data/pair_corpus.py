@@ -112,13 +112,14 @@ class _SplitPairs:
         readers = {split: read_pairs(settings, split) for split in pair_files(settings)}
         self._pairs = readers["train"]
         keys = sentence_keys(source for source, _ in progress(self._pairs, "reading", "pairs"))
+        self.notes = list(self._pairs.notes)  # of this whole pass: later ones stop early
         if len(readers) > 1:
             self._places = split_in_order(len(keys), settings.first or len(keys), 0, 0)
             self.held = {split: list(readers[split]) for split in SPLITS[1:]}
+            self.notes += [note for split in SPLITS[1:] for note in readers[split].notes]
         else:
             self._places = _places(keys, settings, self._pairs)
             self.held = {split: list(self.of(split)) for split in SPLITS[1:]}
-        self.notes = [note for reader in readers.values() for note in reader.notes]
 
     def of(self, split: str) -> Iterator[Pair]:
         chosen = self._places == SPLITS.index(split)

@@ -29,7 +29,7 @@ class BackwardStep:
     received: Sequence[Tensor]  # the gradient of each result, summed over its uses
     sent: Sequence[Tensor | None]  # this action's share of each input's gradient; None if it needs none
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         lines = [f"{self.action.op}  # {module_path(self.action) or self.action.origin}"]
         for output, grad in zip(self.action.outputs, self.received):
             lines.append(f"  output   {brief(output)}  gets gradient {brief(grad)}")

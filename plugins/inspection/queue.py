@@ -20,7 +20,7 @@ class Stage:
     plan: Plan
     names: dict[Tensor, str] = field(repr=False)  # shared, so a tensor keeps its name from stage to stage
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         actions, listing = self.plan.actions, self.plan.listing(self.names)
         lines = [f"== {self.name}: {len(actions):,} actions"]
         for phase, run in itertools.groupby(range(len(actions)), lambda n: actions[n].origin.phase):

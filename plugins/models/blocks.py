@@ -126,10 +126,12 @@ class Block(nn.Module):
 class Stack(nn.Module):
     """Dropout on the embeddings, the blocks in turn and, after pre-norm blocks, a last norm."""
 
-    def __init__(self, config: BlockConfig, depth: int, cross: bool = False) -> None:
+    def __init__(
+        self, config: BlockConfig, depth: int, cross: bool = False, block: type[Block] = Block
+    ) -> None:
         self.heads, self.head_width = config.heads, config.head_width
         self.dropout = nn.Dropout(config.embedding_rate)
-        self.blocks = nn.ModuleList([Block(config, cross) for _ in range(depth)])
+        self.blocks = nn.ModuleList([block(config, cross) for _ in range(depth)])
         self.norm = make_norm(config) if config.pre_norm else None
 
     def forward(

@@ -4,6 +4,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterator
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,10 @@ def fetch(source: str | PathLike[str], files: list[str]) -> Path:
     """The folder itself, or the hub's cached folder for that name with these files in it."""
     if not is_hub_name(source):
         return Path(source).expanduser()
+    if not find_spec("huggingface_hub"):
+        raise UserError(
+            f"{source} is not a folder here, and fetching it would need the package huggingface-hub"
+        )
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import tqdm
 

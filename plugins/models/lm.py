@@ -12,7 +12,7 @@ import glassgrad as gg
 from glassgrad import Tensor, UserError, nn
 from glassgrad.nn import functional as F
 from glassgrad.plugins.models import generating, lora
-from glassgrad.plugins.models.blocks import BlockConfig, Stack, initialise
+from glassgrad.plugins.models.blocks import Block, BlockConfig, Stack, initialise
 from glassgrad.plugins.models.generating import Request
 from glassgrad.plugins.models.options import (
     MOST_IDS,
@@ -97,6 +97,7 @@ class LanguageModel(gg.Model):
         {"width": 32, "heads": 2, "blocks": 1, "positions": "rotary", "norm": "rms", "window": 3},
     ]
     Config: ClassVar[type[LanguageModelConfig]] = LanguageModelConfig
+    block: ClassVar[type[Block]] = Block
     config: LanguageModelConfig
     tokenizer: Tokenizer
 
@@ -110,7 +111,7 @@ class LanguageModel(gg.Model):
             self.positions = Learned(config.context, config.width)
         else:
             self.positions = Sinusoidal(config.context, config.width)
-        self.decoder = Stack(config, config.blocks)
+        self.decoder = Stack(config, config.blocks, block=self.block)
         self.head = None if config.tie_embeddings else nn.Linear(config.width, config.vocab_size, bias=False)
         initialise(self, config, config.blocks)
         self._renew_adapters()

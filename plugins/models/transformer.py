@@ -11,7 +11,7 @@ import glassgrad as gg
 from glassgrad import Tensor, UserError, nn
 from glassgrad.nn import functional as F
 from glassgrad.plugins.models import translating
-from glassgrad.plugins.models.blocks import BlockConfig, Stack, initialise
+from glassgrad.plugins.models.blocks import Block, BlockConfig, Stack, initialise
 from glassgrad.plugins.models.options import MOST_IDS, MOST_LAYERS, MOST_POSITIONS, check_choice, check_size
 from glassgrad.plugins.models.packing import Ids, Layout, Packed
 from glassgrad.plugins.models.positions import Sinusoidal
@@ -56,6 +56,7 @@ class Transformer(gg.Model):
     name = "transformer"
     examples = [{"width": 32, "heads": 2}]  # options for `glassgrad check`
     Config = TransformerConfig
+    block: type[Block] = Block
     config: TransformerConfig
     source_tokenizer: Tokenizer
     target_tokenizer: Tokenizer
@@ -67,8 +68,8 @@ class Transformer(gg.Model):
         self.source_embedding = self.target_embedding
         if config.share_embeddings != "all":
             self.source_embedding = nn.Embedding(config.source_vocab_size, config.width)
-        self.encoder = Stack(config, config.encoder_blocks)
-        self.decoder = Stack(config, config.decoder_blocks, cross=True)
+        self.encoder = Stack(config, config.encoder_blocks, block=self.block)
+        self.decoder = Stack(config, config.decoder_blocks, cross=True, block=self.block)
         self.head = None
         if config.share_embeddings == "none":
             self.head = nn.Linear(config.width, config.target_vocab_size, bias=config.bias)

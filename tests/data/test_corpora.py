@@ -49,6 +49,13 @@ def test_no_source_is_on_two_sides_and_no_pair_is_lost(write):
     assert splits[1:] == [data.validation.texts, data.test.texts]
 
 
+@pytest.mark.parametrize("form", ["{}\t{}\n", "{},{}\n"])
+def test_every_row_left_out_is_reported_to_the_run(write, form):
+    rows = [form.format(f"say {i}" if i < 50 or i % 10 == 0 else "", f"dis {i}") for i in range(100)]
+    notes = load_pairs(PairSettings(path=write("p.csv", "".join(rows))), WORDS).notes
+    assert notes == ["p.csv: left out 45 rows without both sentences (first on line 52)"]
+
+
 def test_held_out_words_are_not_in_the_vocabulary(write):
     path = write("p.tsv", "".join(f"say {letter}\tdis {letter}\n" for letter in "abcdefghij"))
     data = load_pairs(PairSettings(path=path, shared_vocabulary=False), WORDS)

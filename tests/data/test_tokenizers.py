@@ -176,7 +176,7 @@ def test_a_missing_or_damaged_tokenizer_is_named(pieces, tmp_path, file, kept):
 @seeded
 @given(text=st.text() | st.text(" \n\t'sa1.é") | st.sampled_from(AWKWARD))
 def test_gpt2_equals_transformers(gpt2, their_gpt2, text):
-    assert gpt2.encode(text) == their_gpt2.encode(text)
+    assert gpt2.encode(text) == their_gpt2.encode(text, split_special_tokens=True)
     assert gpt2.decode(gpt2.encode(text)) == text
 
 

@@ -184,6 +184,14 @@ def test_damage_is_named_in_one_line(saved, file, damage, message):
     assert "\n" not in str(caught.value)
 
 
+def test_a_subclass_is_not_saved_under_its_parents_name(model, tmp_path):
+    class Changed(type(model)):
+        pass
+
+    with pytest.raises(gg.UserError, match="`name` of its own"):
+        Changed(model.config).save(tmp_path / "changed")
+
+
 def test_a_model_with_no_name_says_so(tmp_path):
     with pytest.raises(gg.UserError, match="needs a class attribute `name`"):
         gg.Model(Tiny.Config()).save(tmp_path)

@@ -626,6 +626,17 @@ def test_changing_an_argument_is_refused(change, x):
         gg.compile(change)([x], x)
 
 
+def test_an_op_that_is_defined_again_is_used_from_then_on(backend, x):
+    class Outer(gg.Op, register=False):
+        def forward(self, x):
+            return gg.ops.redefined(x) + 1
+
+    function = gg.compile(lambda x: gg.ops.redefined(x) + 1)
+    for factor in (2, 3):
+        type("Redefined", (gg.Op,), {"forward": lambda self, x, factor=factor: x * factor})
+        assert function(x).tolist() == Outer()(x).tolist() == (x * factor + 1).tolist()
+
+
 def test_a_dataclass_passes_through_as_it_is(x):
     @dataclasses.dataclass
     class Halved:

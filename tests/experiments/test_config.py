@@ -66,6 +66,12 @@ def test_a_given_length_replaces_the_recipes(arguments, length):
     assert (train.steps, train.epochs, train.minutes) == length
 
 
+def test_models_can_be_swept_with_a_key_that_the_default_lacks(glassgrad, tiny_lm):
+    keys = [key for key in tiny_lm if key != "model=lm"]
+    glassgrad("-m", "model=lm,lm", *keys, "train.steps=1", "tracking=none", "run_dir=sweep")
+    assert RunFolder("sweep/1").read_config()["model"]["blocks"] == 1
+
+
 def test_a_given_batch_size_replaces_batches_by_tokens():
     train = composed("experiment=multi30k", "train.batch_size=8").train
     assert (train.batch_size, train.batch_tokens) == (8, None)

@@ -10,8 +10,10 @@ from models import tiny
 import glassgrad as gg
 from glassgrad import testing
 from glassgrad.experiments.cli import main
+from glassgrad.plugins.models.generating import TextDecoder
 from glassgrad.plugins.models.gpt2 import GPT2
 from glassgrad.plugins.models.mlp import MLP
+from glassgrad.plugins.models.translating import TargetDecoder
 
 IMAGES = np.random.default_rng(0).integers(256, size=(12, 28, 28), dtype=np.uint8)
 
@@ -100,19 +102,22 @@ def test_lower_precisions_stay_close_and_keep_float32_weights(precision, cuda):
 
 @pytest.mark.filterwarnings("ignore::glassgrad.plugins.models.decoding.CutShortWarning")
 @pytest.mark.parametrize("name", ["transformer", "gpt2"])
-def test_each_further_token_is_one_graph_and_one_wait(name, device):
-    model = MODELS[name]()[0]
+def test_each_further_token_is_one_graph_and_one_wait(name, device, monkeypatch):
+    model, decoder = MODELS[name]()[0], {"transformer": TargetDecoder, "gpt2": TextDecoder}[name]
+    advance, steps = decoder.advance, []
 
-    def calls(tokens):
+    def counted(*arguments):
         device.calls.clear()
-        if name == "transformer":
-            model.translate("abc", beam=2, max_tokens=tokens)
-        else:
-            model.generate("abc", tokens=tokens, temperature=0, stop_at_end=False)
-        return device.calls.copy()
+        scores = advance(*arguments)
+        steps.append([device.calls[kind] for kind in ("graph", "wait", "launch", "multiply")])
+        return scores
 
-    _, fewer, more = map(calls, [8, 6, 8])
-    assert [more[kind] - fewer[kind] for kind in ("graph", "wait", "launch", "multiply")] == [2, 2, 0, 0]
+    monkeypatch.setattr(decoder, "advance", counted)
+    if name == "transformer":
+        model.translate("abc", max_tokens=8)
+    else:
+        model.generate("abc", tokens=8, temperature=0, stop_at_end=False)
+    assert steps[-4:] == [[1, 1, 0, 0]] * 4
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from glassgrad import Plan, State, Tensor, UserError
+from glassgrad import Plan, State, Tensor, UserError, registry
 from glassgrad.action import Action
 from glassgrad.backend import Replay
 from glassgrad.op import Op, Strides, View
@@ -104,10 +104,11 @@ class CpuBackend(NumpyBackend):
         if isinstance(op, NEED_NO_KERNEL):
             return op.evaluate(self, inputs)
         arrays = [x.array for x in inputs]
-        run = self._small_plan(op, tuple([(array.shape, array.dtype, array.strides) for array in arrays]))
+        signatures = tuple([(array.shape, array.dtype, array.strides) for array in arrays])
+        run = self._small_plan(op, signatures, registry.ops.redefinitions)
         return [Tensor(array.shape, array.dtype, self, array) for array in run(arrays)]
 
-    def _make_small_plan(self, op: Op, signatures: tuple[Signature, ...]) -> Callable[..., Any]:
+    def _make_small_plan(self, op: Op, signatures: tuple[Signature, ...], _: int) -> Callable[..., Any]:
         forms = [
             (shape, dtype, 0, tuple(stride // dtype.itemsize for stride in strides))
             for shape, dtype, strides in signatures

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from glassgrad import Backend, Plan, Tensor, UserError
+from glassgrad import Backend, Plan, Tensor, UserError, registry
 from glassgrad.action import Action
 from glassgrad.backend import Replay
 from glassgrad.op import Op, Strides, View
@@ -142,11 +142,11 @@ class CudaBackend(Backend):
     def _run(self, op: Op, arrays: Sequence[DeviceArray]) -> list[DeviceArray]:
         # Kernels take buffers to be aligned, so a view that is not goes as an offset into one that is.
         forms = [(x.shape, x.dtype, x.address % WIDEST_ACCESS // x.dtype.itemsize, x.strides) for x in arrays]
-        program = self._small_program(op, tuple(forms))
+        program = self._small_program(op, tuple(forms), registry.ops.redefinitions)
         outputs = program.run([x.address - x.address % WIDEST_ACCESS for x in arrays])
         if program.reads_positions:  # an eager op raises at the line that is at fault
             self.link.settle()
         return outputs
 
-    def _make_small_program(self, op: Op, forms: tuple[Form, ...]) -> Program:
+    def _make_small_program(self, op: Op, forms: tuple[Form, ...], _: int) -> Program:
         return Program(small_plan(self, op, forms), self.link, self.precision)
