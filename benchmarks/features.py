@@ -37,8 +37,10 @@ def language_model(text: str, folder: Path) -> Rivals:
     )
     yield "save", partial(ours.save, folder / "ours"), partial(theirs.save_pretrained, folder / "theirs")
 
+    tokenizer.save_pretrained(folder / "theirs")
+
     def their_first_token() -> None:  # they map the file, and read it only when it is used
-        transformers.AutoTokenizer.from_pretrained(GPT2)
+        transformers.AutoTokenizer.from_pretrained(folder / "theirs")
         transformers.AutoModelForCausalLM.from_pretrained(folder / "theirs")(torch.tensor([[0]]))
 
     yield "load, and one token", lambda: gg.load(folder / "ours").generate("A", 1), their_first_token
@@ -48,7 +50,7 @@ def language_model(text: str, folder: Path) -> Rivals:
     ids, loss = ours.tokenizer.encode(text[:20_000]), gg.compile(ours.loss)
     for rows, length in ((1, 37), (3, 1000)):
         windows = [ids[row * length : (row + 1) * length] for row in range(rows)]
-        scoring = partial(theirs, torch.tensor(windows), labels=torch.tensor(windows))
+        scoring = partial(theirs, torch.tensor(windows), labels=torch.tensor(windows), use_cache=False)
         yield f"score {rows} x {length}", partial(loss, ours.batch(windows)), scoring
         yield f"score {rows} x {length}, eager", partial(ours.loss, ours.batch(windows)), scoring
 

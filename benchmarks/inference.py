@@ -117,7 +117,7 @@ def memory_speed() -> float:
     mine = gg.tensor(theirs.numpy())
     reads: dict[str, Callable[[], object]] = {"sum": mine.sum, "product": lambda: mine[:1] @ mine.T}
     reads |= {"their sum": theirs.sum, "their product": lambda: theirs @ theirs[0]}
-    return theirs.nbytes / min(turn_about(reads, rounds=2).values())
+    return theirs.nbytes / min(turn_about(reads, rounds=1, seconds=0.3).values())
 
 
 def main() -> None:
@@ -126,6 +126,7 @@ def main() -> None:
     models = {"fp32": gg.load(NAME), **{kind: gg.load(NAME).quantize(kind) for kind in ("int8", "int4")}}
     reference = transformers.AutoModelForCausalLM.from_pretrained(NAME).eval()
     times: dict[tuple[str, str], list[float]] = {}
+    bandwidths = []
     with tempfile.TemporaryDirectory() as scratch:
         rivals = with_transformers(reference) | with_ctranslate2(Path(scratch)) | ours(models)
         if has_llama := shutil.which("llama-bench"):
@@ -134,12 +135,13 @@ def main() -> None:
             call()
         for _ in range(ROUNDS):
             taken = turn_about(rivals, rounds=1)
+            bandwidths.append(memory_speed())  # in each round, as it drifts on a shared host
             taken |= {("llama.cpp", job): llama_seconds(Path(scratch), job) for job in JOBS if has_llama}
             for key, seconds in taken.items():
                 times.setdefault(key, []).append(seconds)
     speeds = {key: JOBS[key[1]] / statistics.median(seconds) for key, seconds in times.items()}
 
-    bandwidth, quality = memory_speed(), perplexities(models)
+    bandwidth, quality = statistics.median(bandwidths), perplexities(models)
     peers = list(dict.fromkeys(library for library, _ in speeds if library != "glassgrad"))
     rows = [["tokens a second", *peers, "glassgrad", "gain", "share of limit", "perplexity"]]
     for job in JOBS:

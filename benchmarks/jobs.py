@@ -3,7 +3,8 @@
     python benchmarks/jobs.py "shakespeare_fast seed=3" "multi30k data.language=de"
 
 Each argument is a recipe, with any overrides after it. A run of two steps first fills the cache
-of kernels and of the tokenised corpus; `--cold` starts each with an empty cache instead.
+of kernels and of the tokenised corpus; `--cold` starts each with an empty cache instead. The first report of
+progress comes a little after the first step. "MB at most" is of the larger process: the run's or MLflow's.
 """
 
 import argparse
@@ -75,7 +76,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         (home := Path(options.keep or folder).absolute()).mkdir(exist_ok=True)
         rows = [measure(recipe, home, options.cold) for recipe in options.recipes]
-    head = ["recipe", "seconds", "to first step", "ms a step", "MB in a step", "MB at most", "result"]
+    head = ["recipe", "seconds", "to first report", "ms a step", "MB by then", "MB at most", "result"]
     print(f"{machine()}\n\n{table([head, *rows])}")
 
 

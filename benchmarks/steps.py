@@ -66,8 +66,11 @@ def peer_step(peer: str, model: Any, settings: Settings, batches: list[Any]) -> 
 
 def measure(recipe: str, peers: list[str], rounds: int) -> tuple[dict[str, float], float]:
     """Seconds a step for each rival, and the floating-point operations of our step's matrix products."""
+    torch.compiler.reset()  # or it would run out of recompilations, and fall back to eager
     settings = settings_of(recipe)
     _, model, splits = set_up(settings)
+    if "adam" not in settings.optim.name or not all(p.requires_grad for p in model.parameters()):
+        raise SystemExit(f"{recipe}: the peers train every weight with Adam, so they would do other work")
     source = Batches(splits.train, settings.train, settings.seed)
     batches = [source[step][0] for step in range(BATCHES)]
     rivals = {peer: peer_step(peer, model, settings, batches) for peer in peers}

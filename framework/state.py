@@ -59,10 +59,19 @@ class State(Tensor):
     def storage(self) -> Array:
         """The backend's array, which keeps its address for life."""
         if self._storage is None:
-            with _first_use:  # two threads must not each draw their own weights
-                if self._storage is None and self._initial:
-                    self._storage = self.backend.upload(np.asarray(self._initial(), self.dtype))
+            self._fill()
         return self._storage
+
+    def _fill(self) -> None:
+        with _first_use:  # two threads must not each draw their own weights
+            if not self._initial:
+                return
+            values = np.asarray(self._initial(), self.dtype)
+            self._initial = lambda: values
+        array = self.backend.upload(values)  # outside our lock, since a backend calls here inside its own
+        with _first_use:
+            if self._storage is None:
+                self._storage, self._initial = array, None
 
     def lend(self) -> np.ndarray:
         """The values on the host, with no copy if they are there. They hold only until the next change."""

@@ -116,7 +116,10 @@ class Optimizer(Tracked):
             clip_limit(max_norm, next(iter(self.state))) if isinstance(max_norm, Tensor) or max_norm else None
         )
         with scope(grad_enabled=False, backend=self.backend, phase="update"):
-            return (self._compiled_step if self._is_routine() else self._step)(limit)
+            if not self._is_routine():
+                return self._step(limit)
+            (norm := self._compiled_step(limit)).item()  # a device reports a NaN only when it is read from
+            return norm
 
     def _is_routine(self) -> bool:
         """Whether an eager step is a built-in rule, as ever: it then runs as one plan, and in place."""

@@ -95,6 +95,14 @@ def test_a_bad_gradient_stops_the_weights_until_the_host_has_heard(gpu):
     assert (layer.weight.numpy() != weights["weight"]).all()
 
 
+def test_an_eager_step_raises_at_once(gpu):
+    layer = gg.nn.Linear(4, 4)
+    optimizer = gg.optim.SGD(layer.parameters())
+    (layer(ones(3, 4)) * np.inf).sum().backward()
+    with pytest.raises(FloatingPointError):
+        optimizer.step()
+
+
 def test_a_loop_that_reads_nothing_still_hears(gpu):
     _, step = learner()
     with pytest.raises(FloatingPointError):
