@@ -124,8 +124,8 @@ def loss_and_gradient(name: str, backend: str | gg.Backend) -> tuple[float, np.n
 
 
 def check_ops(backend: gg.Backend) -> int:
-    """Compare every op with the reference, eager and compiled, and give their number."""
-    names = list(gg.registry.ops)
+    """Compare every installed op with the reference, eager and compiled, and give their number."""
+    names = sorted(gg.registry.ops.entries().names)
     for name in tqdm(names, "Checking ops", leave=False, disable=None):
         try:
             testing.check_op(gg.registry.ops[name], backend)

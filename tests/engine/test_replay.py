@@ -626,7 +626,9 @@ def test_changing_an_argument_is_refused(change, x):
         gg.compile(change)([x], x)
 
 
-def test_an_op_that_is_defined_again_is_used_from_then_on(backend, x):
+def test_an_op_that_is_defined_again_is_used_from_then_on(backend, x, monkeypatch):
+    monkeypatch.setattr(gg.registry.ops, "_loaded", dict(gg.registry.ops._loaded))
+
     class Outer(gg.Op, register=False):
         def forward(self, x):
             return gg.ops.redefined(x) + 1
