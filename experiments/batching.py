@@ -61,7 +61,7 @@ class Batches:
     """The training batches. Each epoch visits every example once, in its own order."""
 
     def __init__(self, examples: Examples, train: TrainSettings, seed: int) -> None:
-        self.examples, self.train, self.seed, self.ranks = (examples, train, seed, world())
+        self.examples, self.train, self.seed, self.ranks = examples, train, seed, world()
         self._shuffle(epoch=0)
         self.steps_per_epoch = len(self._bounds) - 1
 

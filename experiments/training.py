@@ -43,13 +43,7 @@ class Training:
     def __init__(
         self, settings: Settings, task: Task, model: Model, splits: Splits, folder: RunFolder
     ) -> None:
-        self.settings, self.task, self.model, self.splits, self.folder = (
-            settings,
-            task,
-            model,
-            splits,
-            folder,
-        )
+        self.settings, self.task, self.model, self.splits, self.folder = settings, task, model, splits, folder
         self.ranks = world()
         self.train = train = for_ranks(settings.train, self.ranks.size)
         self.writes = self.ranks.rank == 0
@@ -58,7 +52,7 @@ class Training:
         self.plan = self.learner.plan(self.batches[0][0])
         check_memory(self.plan)
         self.schedule = make_schedule(settings.optim)
-        self.history, self.snapshots = (History(), Snapshots(train.average))
+        self.history, self.snapshots = History(), Snapshots(train.average)
 
         epoch = self.batches.steps_per_epoch
         self.steps = min(

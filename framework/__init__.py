@@ -46,10 +46,10 @@ from glassgrad.tensors import Tensor
 from glassgrad.trace import check
 
 # As in PyTorch, the common methods are functions too.
-exp, log, sqrt, rsqrt, sin, cos = (Tensor.exp, Tensor.log, Tensor.sqrt, Tensor.rsqrt, Tensor.sin, Tensor.cos)
+exp, log, sqrt, rsqrt, sin, cos = Tensor.exp, Tensor.log, Tensor.sqrt, Tensor.rsqrt, Tensor.sin, Tensor.cos
 tanh, relu, sigmoid, softmax = Tensor.tanh, Tensor.relu, Tensor.sigmoid, Tensor.softmax
-matmul, maximum, minimum, clamp = (Tensor.matmul, Tensor.maximum, Tensor.minimum, Tensor.clamp)
+matmul, maximum, minimum, clamp = Tensor.matmul, Tensor.maximum, Tensor.minimum, Tensor.clamp
 abs, sum, mean, argmax = Tensor.abs, Tensor.sum, Tensor.mean, Tensor.argmax
 max, min, cumsum, allclose = Tensor.max, Tensor.min, Tensor.cumsum, Tensor.allclose
-tril, triu, gather, transpose = (Tensor.tril, Tensor.triu, Tensor.gather, Tensor.transpose)
+tril, triu, gather, transpose = Tensor.tril, Tensor.triu, Tensor.gather, Tensor.transpose
 from_numpy, long, float, bool = tensor, int64, float32, boolean

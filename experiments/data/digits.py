@@ -67,13 +67,13 @@ def load_digits(settings: DigitSettings) -> DigitData:
     """Read the digits, and hold out the end of the training file."""
     notes, test = [], None
     if settings.path is None and settings.dataset is None:
-        files = [_sample_file()]
-        digits, notes = _read_sample(files[0]), [_SAMPLE_NOTE]
+        sample = _sample_file()
+        digits, digest, notes = _read_sample(sample), digest_of([sample]), [_SAMPLE_NOTE]
     else:
         train_files, test_files = _mnist_files(settings)
-        files = [*train_files, *test_files]
-        digits = _read_pair_once(*train_files, digest_of(train_files))
-        test = _read_pair_once(*test_files, digest_of(test_files)) if test_files else None
+        digest = digest_of([*train_files, *test_files])
+        digits = _read_pair_once(*train_files, digest)
+        test = _read_pair_once(*test_files, digest) if test_files else None
         if test and test.images.shape[1:] != digits.images.shape[1:]:
             raise UserError(f"the pictures of {train_files[0]} and of {test_files[0]} differ in size")
     cut = len(digits) - held_out(settings.validation, len(digits))
@@ -81,7 +81,7 @@ def load_digits(settings: DigitSettings) -> DigitData:
         raise UserError(
             f"data.validation={settings.validation} leaves none of {len(digits):,} digits to train on"
         )
-    return DigitData(digits[:cut], digits[cut:], test, digest_of(files), notes)
+    return DigitData(digits[:cut], digits[cut:], test, digest, notes)
 
 
 def read_digits(path: AnyPath) -> Digits:

@@ -88,7 +88,7 @@ class Block(nn.Module):
     """Self-attention, then attention to an encoder's output if `cross`, then a feed-forward layer."""
 
     def __init__(self, config: BlockConfig, cross: bool) -> None:
-        width, heads, rate, bias = (config.width, config.heads, config.attention_rate, config.bias)
+        width, heads, rate, bias = config.width, config.heads, config.attention_rate, config.bias
         self.pre_norm = config.pre_norm
         self.dropout = nn.Dropout(config.dropout)
         self.attention_norm = make_norm(config)

@@ -50,7 +50,7 @@ class Rotary(nn.Module):
 
     def __init__(self, length: int, head_width: int) -> None:
         theta = angles(length, head_width)
-        self.cos, self.sin = (gg.tensor(np.cos(theta), gg.float32), gg.tensor(np.sin(theta), gg.float32))
+        self.cos, self.sin = gg.tensor(np.cos(theta), gg.float32), gg.tensor(np.sin(theta), gg.float32)
 
     def forward(self, positions: Tensor) -> Callable[[Tensor], Tensor]:
         """The rotation of [batch, T, heads, head_width] at [batch, T]. It pairs a head's two halves."""
