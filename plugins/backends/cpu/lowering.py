@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from glassgrad.action import Action
 from glassgrad.autodiff import Gradient
 from glassgrad.op import Op, Strides
 from glassgrad.passes.layout import is_contiguous, stretched
+from glassgrad.plugins.backends.attention import AttentionCall
 from glassgrad.plugins.backends.copies import loops_of, table_copy
 from glassgrad.plugins.backends.cpu import host, products
 from glassgrad.plugins.backends.cpu.launch import Argument, ErrorWords, Launch, parts_for, written_kernel
@@ -88,21 +88,15 @@ def _rows(plan: Plan, action: Action, threads: int) -> Launches:
 
 
 def _attention(plan: Plan, action: Action, threads: int) -> Launches:
-    op: Any = action.op
-    if backward := isinstance(op, Gradient):
-        op, (grad, out, log_total, q, k, v, start, stop, *draw) = op.op, action.inputs
-        tensors = [q, k, v, out, grad, *action.outputs]
-    else:
-        (q, k, v, start, stop, *draw), (out, log_total) = action.inputs, action.outputs
-        tensors = [q, k, v, out]
-    (batch, queries, heads, width), (_, keys, _, value_width) = q.shape, v.shape
+    op, backward, tensors, log_total, span, draw = call = AttentionCall.of(action)
+    batch, queries, keys, heads, width, value_width = call.sizes
     jobs = batch * heads * (1 if backward else math.ceil(queries / host.QUERIES))
     work = batch * heads * max(queries, host.QUERIES) * keys * width / products.MULTIPLIES_PER_UNIT
     parts = parts_for(work, threads, jobs)
     scale, keep_scale = (np.array(x, np.float32) for x in (op.scale, 1 / (1 - op.dropout)))
     args: list[Argument] = [batch, queries, keys, heads, width, value_width, parts]
     args += [scale, keep_scale, drop_below(op.dropout), *(draw or (0, 0)), log_total]
-    for x in (start, stop):
+    for x in span:
         args += [x, *stretched(x.shape, plan.layout(x).strides, (batch, queries)), x.dtype.itemsize]
     for x in tensors:
         args += [x, *plan.layout(x).strides[:3]]

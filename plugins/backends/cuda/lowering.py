@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from glassgrad.action import Action
 from glassgrad.autodiff import Gradient
 from glassgrad.op import Op, Strides
 from glassgrad.passes.layout import is_contiguous, stretched
+from glassgrad.plugins.backends.attention import AttentionCall
 from glassgrad.plugins.backends.copies import loops_of, table_copy, zero_fill
 from glassgrad.plugins.backends.cuda.arrays import WIDEST_ACCESS
 from glassgrad.plugins.backends.cuda.loops import MOST_BLOCKS, PACK, WARP, launch_loop
@@ -115,18 +115,12 @@ def _rows(plan: Plan, action: Action, precision: str) -> Steps:
 
 
 def _attention(plan: Plan, action: Action, precision: str) -> Steps:
-    op: Any = action.op
-    if backward := isinstance(op, Gradient):
-        op, (grad, out, log_total, q, k, v, start, stop, *draw) = op.op, action.inputs
-        tensors = [q, k, v, out, grad, *action.outputs]
-    else:
-        (q, k, v, start, stop, *draw), (out, log_total) = action.inputs, action.outputs
-        tensors = [q, k, v, out]
-    (batch, queries, heads, width), (_, keys, _, value_width) = q.shape, v.shape
+    op, backward, tensors, log_total, span, draw = call = AttentionCall.of(action)
+    batch, queries, keys, heads, width, value_width = call.sizes
     scales = np.array([op.scale, 1 / (1 - op.dropout)], np.float32).view(np.uint32).tolist()
     args: list[Argument] = [batch, heads, queries, keys, *scales, random.drop_below(op.dropout)]
     args += [word for x in draw for word in (x, x.dtype.itemsize)] if op.dropout else [0] * 4
-    for x in (start, stop):
+    for x in span:
         args += [x, x.dtype.itemsize, *stretched(x.shape, plan.layout(x).strides, (batch, queries))]
     args += [log_total, Scratch(4 * log_total.numel() * backward)]
     starts = [width, value_width]
