@@ -1,6 +1,7 @@
 """NVIDIA's own compiler takes every kernel of every recipe, for Ampere and for Hopper."""
 
 import itertools
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ from gpu.simulator import entry_of, side_by_side
 
 import glassgrad as gg
 from glassgrad.experiments.learner import Learner
+from glassgrad.plugins.backends.cuda.sources import prelude
 
 
 @pytest.mark.slow
@@ -34,6 +36,18 @@ def test_every_kernel_of_every_recipe_compiles(nvrtc, benchmark, collecting):
     with ThreadPoolExecutor() as threads:
         for cubin in threads.map(nvrtc.cubin, [side_by_side(sources)] * 2, ["sm_80", "sm_90"]):
             assert all(entry_of(source).encode() in cubin for source in sources)
+
+
+@pytest.mark.parametrize("columns", [768, 50257, 2**24 + 1])
+def test_no_width_of_row_takes_local_memory(columns, nvrtc, collecting):
+    """The driver reserves a kernel's stack for every thread that the GPU can hold: 270,000 on an H100."""
+    with gg.use_backend(collecting("fp32")) as backend:
+        gg.compile(lambda x: (x.sum(0), x.sum(-1)))(gg.State.zeros((2, columns)))
+    (source,) = backend.link.device.sources
+    library = nvrtc.nvrtc
+    program = library.createProgram(prelude() + source, "kernel.cu", [], [])
+    library.compileProgram(program, [*nvrtc.OPTIONS, "--gpu-architecture=sm_90", "--ptxas-options=-v"])
+    assert re.findall(r"(\d+) bytes stack frame", library.getProgramLog(program)) == ["0"]
 
 
 def test_machine_code_is_kept_on_disk(nvrtc, tmp_path, monkeypatch):

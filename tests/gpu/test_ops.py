@@ -54,7 +54,7 @@ def test_random_programs(seed, gpu, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "rows, columns", [(1, 1), (700, 3), (301, 64), (260, 2052), (9, 50257), (3, 0), (0, 4)]
+    "rows, columns", [(1, 1), (700, 3), (301, 64), (17, 1024), (260, 2052), (9, 50257), (3, 0), (0, 4)]
 )
 def test_folds_of_every_kind_in_one_loop(rows, columns, gpu):
     def folds(x):

@@ -24,27 +24,33 @@ SPELLINGS = {
 }
 PACK = 4  # elements: 16 bytes of floats
 WARP = 32
+PACKS_A_LANE = 8  # of a row that is folded, where there are many rows
 MOST_BLOCKS = 8192  # each way; beyond that, blocks go round again
-MOST_UNROLLED = 4  # turns whose column sums stay in registers
 
 
 def launch_loop(plan: Plan, loop: Loop) -> Launch:
     """The kernel for a loop, and the threads that it runs on."""
     nest = Nest(plan, loop)
-    roles = set(nest.roles.values())
     pack = 1 if nest.columns % PACK else PACK
     packs = nest.columns // pack
-    whole_rows = not roles.isdisjoint(("fold_row", "fold_all"))
-    lanes = min(power_of_two(packs), WARP if "fold_columns" in roles and not whole_rows else THREADS)
-    if roles & {"fold_row", "fold_columns"} == {"fold_row"} and nest.rows >= THREADS:
-        lanes = min(lanes, max(power_of_two(packs // 8), WARP))  # one warp folds a row with no barrier
+    lanes, across = _share_row(nest, packs)
     down = THREADS // lanes
-    across = 1 if whole_rows else blocks(packs, lanes)
-    across = across if "fold_columns" in roles else min(across, MOST_BLOCKS)
-    turns = power_of_two(blocks(packs, lanes * across))
-    writer = _Writer(plan, nest, pack, turns)
+    writer = _Writer(plan, nest, pack, is_wide=packs > lanes * across)
     grid = across, loop.parts or min(blocks(nest.rows, down), MOST_BLOCKS)
     return Launch(writer.source(), grid, (lanes, down), writer.args)
+
+
+def _share_row(nest: Nest, packs: int) -> tuple[int, int]:
+    """How many of a block's threads, and how many blocks, share the packs of one row."""
+    roles, lanes = set(nest.roles.values()), min(power_of_two(packs), THREADS)
+    if "fold_row" in roles and "fold_columns" not in roles and nest.rows >= THREADS:
+        # There are rows enough to fill the GPU, and one warp folds a row with no barrier.
+        return min(lanes, max(power_of_two(packs // PACKS_A_LANE), WARP)), 1
+    if "fold_row" in roles or "fold_all" in roles:  # threads can combine values only within a block
+        return lanes, 1
+    if "fold_columns" in roles:  # narrow and deep, with one pack for each thread
+        return min(lanes, WARP), blocks(packs, WARP)
+    return lanes, min(blocks(packs, lanes), MOST_BLOCKS)
 
 
 def _identity(member: Action) -> str:
@@ -54,11 +60,20 @@ def _identity(member: Action) -> str:
     return f"{value + 1}LL - 1" if value < 0 else f"{value}LL"  # C has no literal for the least integer
 
 
-class _Writer:
-    """Writes one kernel, and gathers its arguments in the order that it reads them."""
+def _each_pack(end: str) -> str:
+    return f"for (int64 column = first_column; column < {end}; column += column_step)"
 
-    def __init__(self, plan: Plan, nest: Nest, pack: int, turns: int) -> None:
-        self.plan, self.nest, self.loop, self.pack, self.turns = plan, nest, nest.loop, pack, turns
+
+class _Writer:
+    """Writes one kernel, and gathers its arguments in the order that it reads them.
+
+    A thread keeps its pack's column sums in registers. If the loop `is_wide`, a thread has many packs
+    of a row, and no other thread of its block has those columns, so it sums them where they are stored.
+    """
+
+    def __init__(self, plan: Plan, nest: Nest, pack: int, is_wide: bool) -> None:
+        self.plan, self.nest, self.loop, self.pack, self.is_wide = plan, nest, nest.loop, pack, is_wide
+        self.each_element = f"UNROLLED for (int i = 0; i < {pack}; ++i)"
         tensors = dict.fromkeys([*self.loop.inputs, *self.loop.counters, *nest.makers, *self.loop.outputs])
         self.names = {x: f"v{number}" for number, x in enumerate(tensors)}
         self.outputs = set(self.loop.outputs)
@@ -98,7 +113,7 @@ class _Writer:
         )
         for x in dict.fromkeys([*self.loop.inputs, *self.loop.counters, *self.loop.outputs]):
             self.declare(x)
-        crossing = [x for x in nest.makers if nest.crosses_rows(x)]
+        crossing = [x for x in self.loop.outputs if nest.crosses_rows(x)]
         for x in crossing:
             self.start_fold(x)
 
@@ -118,12 +133,12 @@ class _Writer:
                 for x in row_values:
                     self.define(x, self.expression(nest.makers[x]))
                     self.store_row_value(x)
+                folds = [x for x in folds if x in self.outputs or not nest.crosses_rows(x)]
                 if stores or folds:
                     self.sweep(stores, folds)
 
         for x in crossing:
-            if x in self.outputs:
-                self.finish_part(x)
+            self.finish_part(x)
         head = f"struct Arguments {{ int64 words[{len(self.args)}]; }};\nKERNEL kernel(const Arguments a) {{"
         return "\n".join([head, *self.lines, "}", ""])
 
@@ -175,23 +190,23 @@ class _Writer:
     def folded(self, way: str, x: Tensor, value: str) -> str:
         return f"fold_{way}<{x.dtype}, {self.nest.combiner(x)}>({value})"
 
-    @property
-    def each_element(self) -> str:
-        return f"UNROLLED for (int i = 0; i < {self.pack}; ++i)"
+    def column_total(self, x: Tensor) -> str:
+        """Where this block's share of element `i` of a reduction down the columns is stored."""
+        return f"{self.names[x]}_memory[blockIdx.y * columns + column + i]"
 
-    @property
-    def each_turn(self) -> str:
-        return (
-            "UNROLLED " * (self.turns <= MOST_UNROLLED) + f"for (int turn = 0; turn < {self.turns}; ++turn)"
-        )
+    def running_total(self, x: Tensor) -> str:
+        """What element `i` of a pack is folded into."""
+        if self.nest.roles[x] != "fold_columns":
+            return self.names[x]
+        return self.column_total(x) if self.is_wide else f"{self.names[x]}[i]"
 
     def start_fold(self, x: Tensor) -> None:
-        name, identity = self.names[x], _identity(self.nest.makers[x])
+        identity = _identity(self.nest.makers[x])
         if self.nest.roles[x] != "fold_columns":
             self.define(x, identity)
             return
-        self.write(f"{x.dtype} {name}[{self.turns}][{self.pack}];")
-        self.write(f"{self.each_turn} {self.each_element} {name}[turn][i] = {identity};")
+        self.write(_each_pack("columns") if self.is_wide else f"{x.dtype} {self.names[x]}[{self.pack}];")
+        self.write(f"{self.each_element} {self.running_total(x)} = {identity};")
 
     def finish_part(self, x: Tensor) -> None:
         """Store this block's share of a reduction across rows."""
@@ -201,14 +216,13 @@ class _Writer:
                 f"{name} = {self.folded('down', x, self.folded('across', x, name))};",
                 f"if (threadIdx.x == 0 && threadIdx.y == 0) {name}_memory[blockIdx.y] = {name};",
             )
-            return
-        with self.block(f"{self.each_turn} {self.each_element}"):
-            self.write(
-                "const int64 column = first_column + turn * column_step + i;",
-                f"const {x.dtype} total = {self.folded('down', x, f'{name}[turn][i]')};",
-                "if (threadIdx.y == 0 && column < columns)",
-                f"  {name}_memory[blockIdx.y * columns + column] = total;",
-            )
+        elif not self.is_wide:
+            with self.block(self.each_element):
+                self.write(
+                    "const int64 column = first_column;",
+                    f"const {x.dtype} total = {self.folded('down', x, self.running_total(x))};",
+                    f"if (threadIdx.y == 0 && column < columns) {self.column_total(x)} = total;",
+                )
 
     def store_row_value(self, x: Tensor) -> None:
         if x in self.outputs:
@@ -216,19 +230,11 @@ class _Writer:
 
     def sweep(self, stores: list[Tensor], folds: list[Tensor]) -> None:
         """One pass along the row."""
-        roles = self.nest.roles
-        along = [x for x in folds if roles[x] == "fold_row"]
+        along = [x for x in folds if self.nest.roles[x] == "fold_row"]
         for x in along:
             self.start_fold(x)
-        if any(roles[x] == "fold_columns" for x in folds):
-            with self.block(self.each_turn):
-                self.write(
-                    "const int64 column = first_column + turn * column_step;", "if (column >= end) continue;"
-                )
-                self.one_pack(stores, folds)
-        else:
-            with self.block("for (int64 column = first_column; column < end; column += column_step)"):
-                self.one_pack(stores, folds)
+        with self.block(_each_pack("end")):
+            self.one_pack(stores, folds)
         self.stored.update(stores)
         for x in along:
             self.write(f"{self.names[x]} = {self.folded('across', x, self.names[x])};")
@@ -244,16 +250,16 @@ class _Writer:
         self.write(*(f"Pack<{x.dtype}, {self.pack}> {names[x]}_pack;" for x in packed_stores))
         with self.block(self.each_element):
             for x, is_read in steps.items():
-                if not is_read:
-                    self.define(x, self.expression(nest.makers[x]))
+                if x in packed:
+                    self.define(x, f"{names[x]}_pack.at[i]")
+                elif is_read:
+                    self.define(x, self.read(x, self.position(x)))
                 else:
-                    self.define(
-                        x, f"{names[x]}_pack.at[i]" if x in packed else self.read(x, self.position(x))
-                    )
+                    self.define(x, self.expression(nest.makers[x]))
             for x in stores:
                 target = "_pack.at[i]" if x in packed_stores else f"_memory[{self.position(x)}]"
                 self.write(f"{names[x]}{target} = {names[x]};")
             for x in folds:
-                total = names[x] + "[turn][i]" * (nest.roles[x] == "fold_columns")
+                total = self.running_total(x)
                 self.write(f"{total} = {nest.combiner(x)}({total}, {names[nest.makers[x].inputs[0]]});")
         self.write(*(f"{self.pack_in_memory(x)} = {names[x]}_pack;" for x in packed_stores))
