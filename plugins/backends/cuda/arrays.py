@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from glassgrad.op import Strides
@@ -10,6 +11,7 @@ from glassgrad.passes.layout import contiguous, is_contiguous
 from glassgrad.plugins.backends.cuda.device import Memory
 from glassgrad.tensors import Shape
 
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 WIDEST_ACCESS = 16  # bytes
 
 

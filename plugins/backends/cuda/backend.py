@@ -10,10 +10,12 @@ from glassgrad.action import Action
 from glassgrad.backend import Replay
 from glassgrad.op import Op, Strides, View
 from glassgrad.plugins.backends import self_check
-from glassgrad.plugins.backends.cuda import lowering, products
+from glassgrad.plugins.backends.cuda import lowering
 from glassgrad.plugins.backends.cuda.arrays import WIDEST_ACCESS, DeviceArray
+from glassgrad.plugins.backends.cuda.binding import Call
 from glassgrad.plugins.backends.cuda.link import Link
-from glassgrad.plugins.backends.cuda.program import Call, Input, Program
+from glassgrad.plugins.backends.cuda.passes import add_biases_in_products, narrow_operands
+from glassgrad.plugins.backends.cuda.program import Input, Program
 from glassgrad.plugins.backends.cuda.steps import Launch, Product, Step
 from glassgrad.plugins.backends.eager import Form, small_plan
 from glassgrad.plugins.ops.logic import Cast
@@ -54,7 +56,7 @@ class CudaBackend(Backend):
     """
 
     name = "cuda"
-    own_passes = {"epilogue": products.add_biases_in_products, "narrow": products.narrow_operands}
+    own_passes = {"epilogue": add_biases_in_products, "narrow": narrow_operands}
     most_parts = 512  # blocks, enough to keep every multiprocessor of a large GPU busy
 
     def __init__(self, precision: str = "tf32", device: int | None = None) -> None:

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+ALIGNMENT = 256  # bytes, of every allocation: the most that any kernel of cuBLASLt asks for
+
 
 class Memory(Protocol):
-    """Device memory, aligned to 256 bytes. Work that is already queued may go on using it once dropped."""
+    """Device memory. Work that is already queued may go on using it once dropped."""
 
     ptr: int
 
@@ -20,7 +22,7 @@ class Matrix(NamedTuple):
     leading: int
     batch_stride: int
     transposed: bool
-    alignment: int
+    alignment: int = 0  # until the address is known
 
 
 class Gemm(NamedTuple):
@@ -31,7 +33,7 @@ class Gemm(NamedTuple):
     d: Matrix
     batch: int
     precision: str  # with "bf16", `a` and `b` are stored as bfloat16
-    bias_alignment: int  # 0 if there is no bias
+    bias_alignment: int = 0  # 0 if there is no bias
 
 
 class Device(Protocol):

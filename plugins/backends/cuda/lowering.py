@@ -123,12 +123,12 @@ def _attention(plan: Plan, action: Action, precision: str) -> Steps:
     for x in span:
         args += [x, x.dtype.itemsize, *stretched(x.shape, plan.layout(x).strides, (batch, queries))]
     args += [log_total, Scratch(4 * log_total.numel() * backward)]
-    starts = [width, value_width]
+    starts = [width, value_width]  # if all are whole packs, so is the start of every row
     for x in tensors:
         strides = stretched(x.shape, plan.layout(x).strides, x.shape)[:3]
         args += [x, *strides]
         starts += [plan.layout(x).offset, *strides]
-    args += [0] * 4 * (8 - len(tensors))
+    args += [0] * 4 * (8 - len(tensors))  # going forward, the fields for gradients are blank
     constants = {
         "PRECISION": precision, "WIDTH": width, "VALUE_WIDTH": value_width, "TILE": TILE,
         "ALIGNED": math.gcd(PACK, *starts) == PACK, "DROPOUT": op.dropout > 0, "RANDOM_BITS": hashing.BITS,

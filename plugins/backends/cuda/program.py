@@ -1,26 +1,22 @@
-"""A plan's steps, bound to addresses and queued: one by one, or as a CUDA graph."""
+"""A plan's steps, given room in the arena and queued: one by one, or as a CUDA graph."""
 
 import itertools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from glassgrad import Plan, State, Tensor
 from glassgrad.plugins.backends.cuda.arrays import DeviceArray
-from glassgrad.plugins.backends.cuda.device import Matrix
+from glassgrad.plugins.backends.cuda.binding import Binding, Call
+from glassgrad.plugins.backends.cuda.device import ALIGNMENT
 from glassgrad.plugins.backends.cuda.link import DeviceFull, Link, out_of_memory
 from glassgrad.plugins.backends.cuda.lowering import lower
-from glassgrad.plugins.backends.cuda.steps import Argument, ErrorWords, Launch, RankSum, Scratch, Step
+from glassgrad.plugins.backends.cuda.steps import ErrorWords, Launch, RankSum, Scratch
 
-ALIGNMENT = 256  # bytes: the most that any kernel of the library asks for
 MOST_GRAPHS = 8  # of one plan, each for other addresses of the state that is passed to it
 
 Input = DeviceArray | np.ndarray | State
-Call = Callable[[], None]
-_CONSTANT: tuple[str, Any] = "constant", None  # a buffer that the plan gives no place
 
 
 def _queue(calls: Sequence[Call]) -> None:
@@ -37,11 +33,6 @@ def _size(x: Tensor) -> int:
     return x.numel() * x.dtype.itemsize
 
 
-def _placed(matrix: Matrix, address: int, x: Tensor) -> Matrix:
-    """With the alignment that every matrix of the batch has."""
-    return matrix._replace(alignment=math.gcd(address, matrix.batch_stride * x.dtype.itemsize, ALIGNMENT))
-
-
 class Program:
     """A graph holds addresses, so a replay copies inputs to, and outputs from, fixed places in the arena.
 
@@ -51,10 +42,8 @@ class Program:
     def __init__(self, plan: Plan, link: Link, precision: str) -> None:
         self.plan, self.link = plan, link
         lowered = [lower(plan, action, precision) for action in plan.actions]
-        self._steps, self._step_counts = (
-            [step for steps in lowered for step in steps],
-            list(map(len, lowered)),
-        )
+        self._steps = [step for steps in lowered for step in steps]
+        self._step_counts = [len(steps) for steps in lowered]
         launches = [step for step in self._steps if isinstance(step, Launch)]
         sources = list(dict.fromkeys(launch.source for launch in launches))
         with link.lock:
@@ -70,7 +59,7 @@ class Program:
             f"a plan with an arena of {self.arena_bytes / 1e6:,.1f} MB "
             f"and {plan.state_bytes / 1e6:,.1f} MB of weights and other state"
         )
-        self._graphs: dict[tuple[int, ...], list[Call] | None] = {}
+        self._graphs: dict[tuple[int, ...], list[Call] | None] = {}  # None: run once, not yet captured
 
     def run(self, inputs: Sequence[int]) -> list[DeviceArray]:
         """Queue the steps one by one, reading inputs at these addresses. For an eager op."""
@@ -83,11 +72,11 @@ class Program:
     def replay(self, inputs: Sequence[Input]) -> list[DeviceArray]:
         """Queue the plan: step by step the first time that it has these addresses, and then as one graph."""
         with self.link.lock:
-            device, arena = self.link.device, self.link.arena(self.arena_bytes, self._planned)
+            arena = self.link.arena(self.arena_bytes, self._planned)
             addresses = self._deliver(inputs, arena + self._input_start)
-            key, results = (arena, *addresses), arena + self._output_start
+            key = arena, *addresses
             if (calls := self._graphs.get(key)) is None:
-                calls = self._bound(arena, addresses, [results + at for at in self._outputs])
+                calls = self._bound(arena, addresses)
                 if key in self._graphs:  # the first run has let the library load what it needs
                     calls = self._graphs[key] = self._captured(calls)
                 self._graphs.setdefault(key)
@@ -96,7 +85,7 @@ class Program:
             outputs = self._new_outputs()
             _queue(calls)
             if self._outputs[-1]:
-                device.copy(outputs[0].address, results, self._outputs[-1])
+                self.link.device.copy(outputs[0].address, arena + self._output_start, self._outputs[-1])
         return outputs
 
     def action_runners(self, inputs: Sequence[Input]) -> list[Call]:
@@ -110,8 +99,7 @@ class Program:
         with self.link.lock:
             arena = self.link.arena(self.arena_bytes, self._planned)
             addresses = self._deliver(inputs, arena + self._input_start)
-            outputs = [arena + self._output_start + at for at in self._outputs]
-        calls = iter(self._bound(arena, addresses, outputs))
+        calls = iter(self._bound(arena, addresses))
         return [partial(run, list(itertools.islice(calls, count))) for count in self._step_counts]
 
     def _captured(self, calls: list[Call]) -> list[Call]:
@@ -146,45 +134,12 @@ class Program:
                 self.link.device.copy(region + start, array.address, array.nbytes)
         return [x.storage().address if isinstance(x, State) else region + start for x, start in placed]
 
-    def _bound(self, arena: int, inputs: Sequence[int], outputs: Sequence[int]) -> list[Call]:
-        """The call that queues each step. State is uploaded here, and so never during a capture."""
-        plan, device = self.plan, self.link.device
-
-        def address(x: Tensor, further: int = 0) -> int:
-            buffer, offset, _ = plan.layout(x)
-            kind, where = plan.places.get(buffer) or _CONSTANT
-            if kind == "arena":
-                base = arena + where.offset
-            elif kind in ("input", "output"):
-                base = (inputs if kind == "input" else outputs)[where]
-            else:
-                base = (where.storage() if kind == "state" else buffer.array).address
-            return base + (offset + further) * x.dtype.itemsize
-
-        def word(argument: Argument) -> int:
-            if isinstance(argument, Scratch):
-                return arena + self._scratch_start
-            if isinstance(argument, ErrorWords):
-                return self.link.error.ctypes.data
-            return address(argument) if isinstance(argument, Tensor) else argument
-
-        def call(step: Step) -> Call:
-            if isinstance(step, Launch):
-                words = np.array([word(argument) for argument in step.args], np.int64)
-                return partial(device.launch, self._kernels[step.source], step.grid, step.block, words)
-            if isinstance(step, RankSum):
-                return partial(device.all_reduce, address(step.vector), step.vector.numel())
-            a, b, d, bias, *_ = *(address(*operand) for operand in step.operands), 0
-            (left, _), (right, _), (out, _), *_ = step.operands
-            gemm = step.gemm._replace(
-                a=_placed(step.gemm.a, a, left),
-                b=_placed(step.gemm.b, b, right),
-                d=_placed(step.gemm.d, d, out),
-                bias_alignment=bias and math.gcd(bias, ALIGNMENT),
-            )
-            return partial(device.multiply, gemm, a, b, d, bias)
-
+    def _bound(self, arena: int, inputs: Sequence[int], outputs: Sequence[int] = ()) -> list[Call]:
+        """The call that queues each step. By default, outputs go to their places in the arena."""
+        outputs = outputs or [arena + self._output_start + start for start in self._outputs]
+        scratch = arena + self._scratch_start
+        binding = Binding(self.plan, self.link, self._kernels, arena, scratch, inputs, outputs)
         try:
-            return [call(step) for step in self._steps]
+            return [binding.call(step) for step in self._steps]
         except DeviceFull:
             raise out_of_memory(self._planned) from None

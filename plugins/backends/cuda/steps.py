@@ -29,11 +29,21 @@ class Launch(NamedTuple):
     args: Sequence[Argument]
 
 
+class Operand(NamedTuple):
+    """Stands for the address that is `start` elements past a tensor's own."""
+
+    tensor: Tensor
+    start: int
+
+
 class Product(NamedTuple):
-    """A call of the library, on `a`, `b`, `d` and any bias. Each is a tensor and an offset in elements."""
+    """A call of cuBLASLt: `d = a @ b + bias`."""
 
     gemm: Gemm
-    operands: Sequence[tuple[Tensor, int]]
+    a: Operand
+    b: Operand
+    d: Operand
+    bias: Tensor | None = None
 
 
 class RankSum(NamedTuple):
