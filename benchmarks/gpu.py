@@ -1,16 +1,18 @@
 """Check a GPU backend against the reference, then time it beside PyTorch, eager and compiled.
 
-    python benchmarks/gpu.py --precision bf16
+    python benchmarks/gpu.py
     python benchmarks/gpu.py --backend metal translation mnist
 
-Each argument is a recipe, `shakespeare_large` (nanoGPT's larger model), `gpt2_1024` (batches of 8 whole
-contexts) or `decode` (GPT-2, batch 1). Needs the backend's extra and `benchmarks`.
-Tokens and weights are random, so it needs no data and no download, and neither Hydra nor MLflow.
+Each argument is a recipe, `shakespeare_large` (nanoGPT's larger model), `gpt2_1024` (GPT-2 124M on 8 windows
+of 1,024 tokens) or `decode` (GPT-2 at batch 1, beside transformers). The rivals have the same precision.
+Needs the backend's extra and `benchmarks`. Tokens and weights are random, so it needs no data and no
+download, and neither Hydra nor MLflow.
 """
 
 import argparse
 import dataclasses
 import gc
+import itertools
 import math
 import sys
 from collections.abc import Callable
@@ -28,21 +30,17 @@ from glassgrad.experiments.learner import Learner
 from glassgrad.experiments.settings import OptimSettings, checked
 from glassgrad.plugins.models.tokenizers import Characters
 
-WORK = [
-    "translation",
-    "time_machine",
-    "shakespeare_char",
-    "mnist",
-    "shakespeare_large",
-    "gpt2_1024",
-    "decode",
-]
+GOALS = {  # the default work, and how many times as fast as the faster peer it is meant to be on an H100
+    "translation": 2, "time_machine": 2, "shakespeare_char": 2, "mnist": 2,
+    "shakespeare_large": None, "gpt2_1024": 1, "decode": 5,
+}  # fmt: skip
+IN_BF16 = ("shakespeare_large", "gpt2_1024")  # on cuda, by default; the rest is in tf32
 VARIANTS: dict[str, dict[str, Any]] = {  # the arguments of `workload`
     "shakespeare_large": {
         "name": "shakespeare_char", "batch_size": 64,
         "blocks": 6, "width": 384, "heads": 6, "context": 256, "dropout": 0.2,
     },
-    "gpt2_1024": {"name": "gpt2", "batch_size": 8, "context": 1024},
+    "gpt2_1024": {"name": "gpt2", "batch_size": 8, "window": 1024},
 }  # fmt: skip
 MODELS = ["translation", "shakespeare_char", "gpt2", "mnist"]  # a recipe of each
 RECIPES = sorted(
@@ -52,6 +50,7 @@ VOCABULARIES = {"translation": 212, "time_machine": 4582, "gpt2": 50257}  # as t
 LETTERS, SUBWORDS, SENTENCE = 65, 4000, 8  # for other language models, and for other translators
 TOLERANCES = {"fp32": 1e-3, "tf32": 5e-2, "bf16": 2e-1}  # of a whole model's gradient
 STEPS, TOKENS = 10, 128  # in one timed run
+RIVALS = ("PyTorch", "torch.compile", "glassgrad")
 Run = Callable[[], object]
 
 
@@ -64,6 +63,14 @@ class Workload(NamedTuple):
     batch: Any
 
 
+class Race(NamedTuple):
+    """A run for each rival. One run is `steps` steps, and one step covers so many `tokens`, or images."""
+
+    runs: dict[str, Run]
+    steps: int
+    tokens: float
+
+
 def recipe(name: str) -> dict[str, Any]:
     """The keys of `experiment=name`: the files that it names in turn, and then its own."""
 
@@ -74,20 +81,18 @@ def recipe(name: str) -> dict[str, Any]:
     chosen = {
         key.removeprefix("override /"): value for item in own["defaults"] for key, value in item.items()
     }
-    layers = [
-        read("config"),
-        {"optim": read(f"optim/{chosen['optim']}")},
-        read(f"model/{chosen['model']}"),
-        own,
-    ]
+    optim, model = (read(f"{group}/{chosen[group]}") for group in ("optim", "model"))
+    layers = [read("config"), {"optim": optim}, model, own]
     return {
         group: {key: value for layer in layers for key, value in layer.get(group, {}).items()}
-        for group in ("model", "optim", "train")
+        for group in ("model", "optim", "train", "data")
     }
 
 
-def workload(name: str, batch_size: int | None = None, **changes: float) -> Workload:
-    """A recipe on the current backend. `changes` replace those of the model's options that it has."""
+def workload(
+    name: str, batch_size: int | None = None, window: int | None = None, **changes: float
+) -> Workload:
+    """A recipe on the current backend. `window` replaces `data.context`; `changes`, the model's keys."""
     keys, rng = recipe(name), np.random.default_rng(0)
     kind, train = gg.registry.models[keys["model"]["name"]], keys["train"]
     known = {field.name for field in dataclasses.fields(kind.Config)}
@@ -105,14 +110,15 @@ def workload(name: str, batch_size: int | None = None, **changes: float) -> Work
         inputs = rng.integers(size, size=(2, rows, SENTENCE)).tolist()
     else:
         model = kind.for_tokenizer(symbols, **options)
-        inputs = [rng.integers(size, size=(rows, model.config.context + 1))]
+        window = window or keys["data"].get("context") or model.config.context
+        inputs = [rng.integers(size, size=(rows, window + 1))]
     return Workload(model, checked(OptimSettings, keys["optim"]), train["clip"], model.batch(*inputs))
 
 
 def loss_and_gradient(name: str, backend: str | gg.Backend) -> tuple[float, np.ndarray]:
     """Of a shallow form of a recipe's model on a small batch, with its dropout."""
     with gg.use_backend(backend):
-        model, _, _, batch = workload(name, 4, blocks=1, encoder_blocks=1, decoder_blocks=1, context=32)
+        model, _, _, batch = workload(name, 4, 32, blocks=1, encoder_blocks=1, decoder_blocks=1)
 
         @gg.compile
         def differentiate(batch: Any) -> gg.Tensor:
@@ -143,9 +149,7 @@ def check_model(name: str, backend: gg.Backend, tolerance: float) -> float:
     return error
 
 
-def training_rivals(
-    name: str, exact: gg.Backend, device: str, precision: str, torch_compile: bool
-) -> dict[str, Run]:
+def training_race(name: str, exact: gg.Backend, device: str, precision: str, torch_compile: bool) -> Race:
     """`STEPS` whole steps, and then a wait for the device. PyTorch's batch is on the device already."""
     import torch
     from torch_peer import torch_step
@@ -162,14 +166,13 @@ def training_rivals(
             step = torch_step(original, settings, [batch], compiled, device, bf16=precision == "bf16")
         return lambda: ([step() for _ in range(STEPS)], getattr(torch, device).synchronize())
 
-    rivals = {"PyTorch": pytorch(False)} | ({"torch.compile": pytorch(True)} if torch_compile else {})
+    runs = {"PyTorch": pytorch(False)} | ({"torch.compile": pytorch(True)} if torch_compile else {})
     learner = Learner(model, optim, clip)
-    return rivals | {
-        "glassgrad": lambda: [learner.step([batch], optim.lr) for _ in range(STEPS)][-1].grad_norm.item()
-    }
+    runs["glassgrad"] = lambda: [learner.step([batch], optim.lr) for _ in range(STEPS)][-1].grad_norm.item()
+    return Race(runs, STEPS, batch.weight.sum())
 
 
-def decoding_rivals(device: str, precision: str) -> dict[str, Run]:
+def decoding_race(device: str, precision: str) -> Race:
     """`TOKENS` greedy tokens from GPT-2 124M, beside transformers."""
     import torch
     import transformers
@@ -178,69 +181,84 @@ def decoding_rivals(device: str, precision: str) -> dict[str, Run]:
     theirs: Any = transformers.GPT2LMHeadModel(transformers.GPT2Config())
     theirs = theirs.to(device, torch.bfloat16 if precision == "bf16" else torch.float32).eval()
     length = {"min_new_tokens": TOKENS, "max_new_tokens": TOKENS}
-    return {
+    runs: dict[str, Run] = {
         "PyTorch": lambda: theirs.generate(prompt, do_sample=False, pad_token_id=1, **length).tolist(),
         "glassgrad": lambda: ours.generate("", TOKENS, temperature=0, stop_at_end=False),
     }
+    return Race(runs, TOKENS, 1)
+
+
+def timed(race: Race, precision: str, rounds: int) -> list[str]:
+    """The cells of a race: each rival's ms a step, our tokens a second, and our gain on the faster peer."""
+    import torch
+    from timing import figure, turn_about
+
+    torch.set_float32_matmul_precision("highest" if precision == "fp32" else "high")
+    for run in [*race.runs.values()] * 2:  # to compile, and then to capture
+        run()
+    seconds = {rival: taken / race.steps for rival, taken in turn_about(race.runs, rounds).items()}
+    times = [figure(1e3 * seconds[rival]) if rival in seconds else "" for rival in RIVALS]
+    ours = seconds.pop("glassgrad")
+    return [*times, figure(race.tokens / ours), f"{min(seconds.values()) / ours:.2f}x"]
+
+
+def start(name: str, precision: str) -> gg.Backend:
+    """Make a backend the current one."""
+    try:
+        return gg.set_backend(name, **{"precision": precision} if name == "cuda" else {})
+    except gg.UserError as error:
+        raise SystemExit(f"error: {error}") from None
 
 
 def main() -> None:
     """Check, and print the table."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("work", nargs="*", default=WORK)
+    parser.add_argument("work", nargs="*", default=list(GOALS))
     parser.add_argument("--backend", default="cuda", choices=["cuda", "metal", "cpu"])
-    parser.add_argument("--precision", choices=list(TOLERANCES), help="for cuda and PyTorch; default: tf32")
+    parser.add_argument(
+        "--precision", choices=list(TOLERANCES), help="default: tf32, but bf16 for the large models"
+    )
     parser.add_argument("--no-check", action="store_true", help="go straight to the timings")
     parser.add_argument("--no-torch-compile", action="store_true", help="it takes minutes")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    if unknown := set(options.work) - set(known := dict.fromkeys(RECIPES + WORK)):
+    if unknown := set(options.work) - set(known := dict.fromkeys([*RECIPES, *GOALS])):
         parser.error(f"there is no work {unknown.pop()!r}; choose among {', '.join(known)}")
-    is_cuda = options.backend == "cuda"
-    precision = options.precision or ("tf32" if is_cuda else "fp32")
-    if precision != "fp32" and not is_cuda:
+    if options.backend == "cuda":
+        precisions = {x: options.precision or ("bf16" if x in IN_BF16 else "tf32") for x in options.work}
+    elif options.precision in (None, "fp32"):
+        precisions = dict.fromkeys(options.work, "fp32")
+    else:
         parser.error(f"backend {options.backend} has only fp32")
-    try:
-        exact = gg.set_backend(options.backend, **{"precision": "fp32"} if is_cuda else {})
-        backend = gg.set_backend(options.backend, **{"precision": precision} if is_cuda else {})
-    except gg.UserError as error:
-        raise SystemExit(f"error: {error}") from None
+    exact = start(options.backend, "fp32")
 
     if not options.no_check:
         print(f"All {check_ops(exact)} ops agree with the reference.")
-        for name in MODELS:
-            print(
-                f"{name} agrees, to {check_model(name, backend, TOLERANCES[precision]):.1g} of its gradient."
-            )
+        for precision, name in itertools.product(dict.fromkeys(precisions.values()), MODELS):
+            error = check_model(name, start(options.backend, precision), TOLERANCES[precision])
+            print(f"{name} agrees in {precision}, to {error:.1g} of its gradient.")
 
     import torch
-    from timing import figure, table, turn_about
+    from timing import table
 
     device = {"metal": "mps"}.get(options.backend, options.backend)
     if not getattr(torch, device).is_available():
         raise SystemExit(f"error: PyTorch {torch.__version__} cannot use {device}: install a build that can")
-    names = ["PyTorch", "torch.compile", "glassgrad"]
-    rows = [["ms a step, or a token", *names, "against the faster"]]
-    for name in options.work:
+    rows = [["ms a step", "precision", *RIVALS, "tokens a second", "gain", "H100 goal"]]
+    for name, precision in precisions.items():
+        start(options.backend, precision)
         if name == "decode":
-            rivals, count = decoding_rivals(device, precision), TOKENS
+            race = decoding_race(device, precision)
         else:
-            rivals, count = (
-                training_rivals(name, exact, device, precision, not options.no_torch_compile),
-                STEPS,
-            )
-        torch.set_float32_matmul_precision("highest" if precision == "fp32" else "high")
-        for run in [*rivals.values()] * 2:  # to compile, and then to capture
-            run()
-        ms = {rival: 1e3 * seconds / count for rival, seconds in turn_about(rivals, options.rounds).items()}
-        gain = min(ms[peer] for peer in ms if peer != "glassgrad") / ms["glassgrad"]
-        rows.append([name, *(figure(ms[rival]) if rival in ms else "" for rival in names), f"{gain:.2f}x"])
+            race = training_race(name, exact, device, precision, not options.no_torch_compile)
+        goal = f"{GOALS[name]}x" if GOALS.get(name) else ""
+        rows.append([name, precision, *timed(race, precision, options.rounds), goal])
         print(*rows[-1], sep="  ", file=sys.stderr)  # a later failure must not lose it
-        del rivals, run
+        del race
         torch.compiler.reset()  # with its graphs' memory, and its limit on compiling one function again
         gc.collect()
         torch.cuda.empty_cache()
-    hardware = getattr(backend, "description", options.backend)
+    hardware = getattr(exact, "description", options.backend).removesuffix(", fp32")
     print(f"\n{hardware}, PyTorch {torch.__version__}\n\n{table(rows)}")
 
 

@@ -4,12 +4,15 @@ import os
 import subprocess
 import sys
 
+import hydra
 import pytest
 from conftest import oracle
 from gpu import simulator
+from omegaconf import OmegaConf
 
 import glassgrad as gg
 from glassgrad import testing
+from glassgrad.experiments.settings import OptimSettings, checked
 
 
 @pytest.mark.slow
@@ -19,7 +22,29 @@ def test_it_needs_neither_hydra_nor_mlflow(benchmark, torch):
     script = "import sys; sys.modules.update(hydra=None, mlflow=None); import gpu; gpu.main()"
     options = ["--backend", "cpu", "--no-check", "--no-torch-compile", "--rounds", "1", "mnist"]
     out = subprocess.run([sys.executable, "-c", script, *options], cwd=folder, capture_output=True, text=True)
-    assert out.returncode == 0 and out.stdout.splitlines()[-1].startswith("| mnist"), out.stderr
+    assert out.returncode == 0, out.stderr
+    name, precision, peer, _, ours, images, gain, goal = map(str.strip, out.stdout.split("|")[-9:-1])
+    assert (name, precision, goal) == ("mnist", "fp32", "2x")
+    assert float(images.replace(",", "")) == pytest.approx(100e3 / float(ours), rel=0.02)
+    assert float(gain.removesuffix("x")) == pytest.approx(float(peer) / float(ours), rel=0.02, abs=0.01)
+
+
+def test_it_reads_each_recipe_as_hydra_does(benchmark):
+    with hydra.initialize_config_module("glassgrad.conf", version_base="1.3"), gg.use_backend("numpy"):
+        for name in benchmark.RECIPES:
+            composed = OmegaConf.to_container(hydra.compose("config", [f"experiment={name}"]))
+            model, optim, _, batch = benchmark.workload(name, blocks=1)
+            keys = benchmark.recipe(name)
+            assert (keys["model"], keys["train"]) == (composed["model"], composed["train"])
+            assert optim == checked(OptimSettings, composed["optim"])
+            if hasattr(model, "generate"):
+                window = composed["data"]["context"] or composed["model"]["context"]
+                assert batch.inputs.shape == (composed["train"]["batch_size"], window)
+
+
+def test_the_large_gpt2_step_has_whole_contexts(benchmark):
+    with gg.use_backend("numpy"):
+        assert benchmark.workload(**benchmark.VARIANTS["gpt2_1024"]).batch.inputs.shape == (8, 1024)
 
 
 def test_it_checks_a_model(benchmark, simulated):
@@ -44,6 +69,6 @@ def test_pytorch_can_be_timed_beside_bf16(benchmark, simulated, torch, monkeypat
     small = {"batch_size": 2, "blocks": 1, "width": 48, "context": 16}
     monkeypatch.setitem(benchmark.VARIANTS, "small", benchmark.VARIANTS["shakespeare_large"] | small)
     with gg.use_backend(simulated("bf16")):
-        rivals = benchmark.training_rivals("small", simulated(), "cpu", "bf16", torch_compile=False)
-        rivals["PyTorch"]()
-        assert rivals["glassgrad"]() > 0
+        race = benchmark.training_race("small", simulated(), "cpu", "bf16", torch_compile=False)
+        race.runs["PyTorch"]()
+        assert race.runs["glassgrad"]() > 0 and race.tokens == 2 * 16
