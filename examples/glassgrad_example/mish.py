@@ -10,6 +10,7 @@ class Mish(gg.Op):
     examples = [gg.Example((3, 19)), gg.Example(lambda rng: rng.uniform(-100, 100, 50))]
 
     def gate(self, x: Tensor) -> Tensor:
+        """`tanh(softplus(x))`, which both directions need."""
         return (1 + x.exp()).log().tanh()  # if exp overflows, tanh of infinity is still 1
 
     def forward(self, x: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -129,7 +130,7 @@ def _attention(plan: Plan, action: Action, precision: str) -> Steps:
         args += [x, *strides]
         starts += [plan.layout(x).offset, *strides]
     args += [0] * 4 * (8 - len(tensors))  # going forward, the fields for gradients are blank
-    constants = {
+    constants: dict[str, Any] = {
         "PRECISION": precision, "WIDTH": width, "VALUE_WIDTH": value_width, "TILE": TILE,
         "ALIGNED": math.gcd(PACK, *starts) == PACK, "DROPOUT": op.dropout > 0, "RANDOM_BITS": hashing.BITS,
         "STREAM_SPACING": hashing.STREAM_SPACING,
