@@ -5,7 +5,7 @@ import json
 import sys
 import textwrap
 from argparse import ArgumentParser, Namespace
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Final
 
 from glassgrad import UserError
@@ -49,15 +49,18 @@ def tally(findings: list[Finding]) -> str:
 
 
 def describe(findings: list[Finding], verbose: bool) -> str:
-    """One plugin's verdict. Skipped checks are listed if nothing else was done."""
+    """One plugin's verdict, naming what was skipped. Checks that ended in the same way are told once."""
     first, statuses = findings[0], {finding.status for finding in findings}
     verdict = "FAILED" if "failed" in statuses else "ok" if "passed" in statuses else "skipped"
     source = f" in {first.file}" if first.file and first.kind != "file" else ""
-    lines = [f"{verdict:<8}{first.kind} {first.name}{source}: {tally(findings)}"]
+    skipped = ", ".join(finding.check for finding in findings if finding.status == "skipped")
+    counts = tally(findings) + f" ({skipped})" * bool(skipped)
+    lines = [f"{verdict:<8}{first.kind} {first.name}{source}: {counts}"]
+    alike = defaultdict(list)
     for finding in findings:
         if verbose or finding.status == "failed" or verdict == "skipped":
-            lines.append(
-                f"  {finding.check}: {finding.status}" + f" at {finding.where}" * bool(finding.where)
-            )
-            lines += [textwrap.indent(finding.detail, "    ")] * bool(finding.detail)
+            alike[finding.status, finding.where, finding.detail].append(finding.check)
+    for (status, where, detail), checks in alike.items():
+        lines.append(f"  {', '.join(checks)}: {status}" + f" at {where}" * bool(where))
+        lines += [textwrap.indent(detail, "    ")] * bool(detail)
     return "\n".join(lines)

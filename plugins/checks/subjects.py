@@ -1,37 +1,14 @@
-"""From what someone names (a class, a plugin, a package or a file) to the checks that apply."""
+"""From what someone names (a plugin, a package or a file) to the plugins that it stands for, checked."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 
-import glassgrad as gg
-from glassgrad import UserError, registry, testing
-from glassgrad.plugins.backends.kernels import Kernel
-from glassgrad.plugins.checks.findings import Check, Finding, attempt
+from glassgrad import UserError, registry
+from glassgrad.plugins.checks.findings import Finding
 from glassgrad.plugins.checks.inventory import REGISTRIES
-from glassgrad.plugins.checks.models import model_checks
-from glassgrad.plugins.checks.ops import backend_checks, kernel_checks, op_checks
-
-KINDS: dict[str, type] = {"op": gg.Op, "kernel": Kernel, "model": gg.Model, "backend": gg.Backend}
-
-
-def check(plugin: type, backends: Sequence[str] = ()) -> list[Finding]:
-    """Check the class of an op, a kernel, a model or a backend.
-
-    An op runs on each of `backends`, by default all; a model on the first, by default the reference.
-    """
-    checks: Iterable[Check]
-    if issubclass(plugin, gg.Op):
-        checks = op_checks(plugin, backends or list(registry.backends))
-    elif issubclass(plugin, Kernel):
-        checks = kernel_checks(plugin)
-    elif issubclass(plugin, gg.Model):
-        checks = model_checks(plugin, backends[0] if backends else testing.REFERENCE)
-    elif issubclass(plugin, gg.Backend):
-        checks = backend_checks(plugin)
-    else:
-        raise UserError(f"{plugin.__name__} is not an op, a kernel, a model or a backend")
-    kind = next(kind for kind, base in KINDS.items() if issubclass(plugin, base))
-    return [attempt(kind, getattr(plugin, "name", plugin.__name__), plugin, each) for each in checks]
+from glassgrad.plugins.checks.kinds import KINDS, check
+from glassgrad.plugins.checks.submissions import check_file
 
 
 def check_all(
@@ -42,8 +19,6 @@ def check_all(
     A name is a plugin's, an installed package's, or the path of a Python file. A file is run, in a
     process of its own that gets `seconds`, and the plugins that it defines are checked.
     """
-    from glassgrad.plugins.checks.submissions import check_file
-
     for backend in backends:
         if backend not in registry.backends:
             raise UserError(registry.backends.unknown(backend))
@@ -74,5 +49,12 @@ def _subjects(name: str) -> list[tuple[str, str]]:
         if entry.dist and entry.dist.name.replace("_", "-") == name.replace("_", "-")
     ]
     if not found:
-        raise UserError(f"{name!r} is not a plugin, a package of them or a .py file; see `glassgrad plugins`")
+        raise UserError(f"{name!r} is not a plugin, a package of them or a .py file; {_hint(name)}")
     return found
+
+
+def _hint(name: str) -> str:
+    if Path(name).is_dir():
+        return f"for the files in that folder, name {Path(name, '*.py')}"
+    near = get_close_matches(name.lower(), [known for kind in KINDS for known in REGISTRIES[kind]])
+    return f"did you mean {' or '.join(near)}?" if near else "see `glassgrad plugins`"

@@ -1,16 +1,16 @@
 """Check the plugins of a Python file in a process of its own, where it cannot spoil another's marks."""
 
 import json
-import runpy
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from types import ModuleType
 
 from glassgrad.plugins.checks.findings import Finding, explain, last_line_in
-from glassgrad.plugins.checks.subjects import KINDS, check
+from glassgrad.plugins.checks.kinds import KINDS, check
 
 MODULE = "submission"
 
@@ -20,9 +20,18 @@ def check_file(file: str, backends: Sequence[str], seconds: float) -> Iterator[l
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "findings.jsonl")
         results.touch()
-        command = [sys.executable, "-P", "-m", __name__, file, str(results), *backends]
+        command = [
+            sys.executable,
+            "-P",
+            "-c",
+            f"import {__name__} as x; x.main()",
+            file,
+            str(results),
+            *backends,
+        ]
         try:
-            ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
+            # What it prints is dropped: an endless loop of prints would fill this process's memory.
+            ended = subprocess.run(command, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE, timeout=seconds)
             last_words = ended.stderr.decode(errors="replace").strip().splitlines()[-1:]
             problem = ": ".join([f"its process ended early, with status {ended.returncode}", *last_words])
         except subprocess.TimeoutExpired:
@@ -36,15 +45,19 @@ def check_file(file: str, backends: Sequence[str], seconds: float) -> Iterator[l
 
 def _findings(file: str, backends: Sequence[str]) -> Iterator[list[Finding]]:
     sys.path.insert(0, str(Path(file).parent))  # as when it is run as a script
+    module = sys.modules[MODULE] = ModuleType(MODULE)
+    module.__file__ = file  # where `inspect` looks for a class's line
     try:
-        names = runpy.run_path(file, run_name=MODULE)
-    except Exception as error:
-        where = f"{file}:{error.lineno}" if isinstance(error, SyntaxError) else last_line_in(file, error)
+        exec(compile(Path(file).read_bytes(), file, "exec"), vars(module))  # an import would leave a .pyc
+    except (Exception, SystemExit) as error:
+        where = last_line_in(file, error)
+        if isinstance(error, SyntaxError) and error.filename == file:
+            where = f"{file}:{error.lineno}"
         yield [Finding("file", file, "loads", "failed", explain(error), where)]
         return
-    sys.modules[MODULE] = ModuleType(MODULE)
-    sys.modules[MODULE].__file__ = file  # where `inspect` looks for a class's line
-    classes = dict.fromkeys(x for x in names.values() if isinstance(x, type) and x.__module__ == MODULE)
+    classes = dict.fromkeys(
+        x for x in vars(module).values() if isinstance(x, type) and x.__module__ == MODULE
+    )
     defined = [x for x in classes if issubclass(x, tuple(KINDS.values()))]
     # A base that only serves the file's other classes has no examples to be checked on.
     plugins = [x for x in defined if vars(x).get("examples") or not x.__subclasses__()]
@@ -54,12 +67,11 @@ def _findings(file: str, backends: Sequence[str]) -> Iterator[list[Finding]]:
         yield check(plugin, backends)
 
 
-def _main(file: str, results: str, *backends: str) -> None:
+def main() -> None:
+    """The other process. Its arguments are the file, where to write findings, and any backends."""
+    file, results, *backends = sys.argv[1:]
+    sys.argv = [file]  # in case the file reads its own
     with open(results, "a", encoding="utf-8") as out:
         for findings in _findings(file, backends):
             print(json.dumps(findings), file=out, flush=True)
         print(json.dumps(None), file=out)  # the sign of a whole run
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -357,6 +358,9 @@ def test_submissions_with_one_class_name_are_marked_apart(glassgrad):
         "typo.py": CUBE.format("grad * 3 * y"),
         "syntax.py": CUBE.format("grad *"),
         "exits.py": "import os; os._exit(0)",
+        "quits.py": "\nraise SystemExit",
+        "imports.py": "import syntax",
+        "parses.py": "import sys; assert len(sys.argv) == 1" + CUBE.format("grad * 3 * x * x"),
         "relu.py": CUBE.format("grad").replace("Cube", "Relu"),  # checked in place of the built-in one
         "empty.py": "",
         "jobless.py": "import glassgrad as gg\nclass Jobless(gg.Model): pass",
@@ -372,9 +376,30 @@ def test_submissions_with_one_class_name_are_marked_apart(glassgrad):
         "syntax.py": ("loads", "syntax.py:12"),
         "relu.py": ("gradient", "relu.py:11"),
         "exits.py": ("finishes", ""),
+        "quits.py": ("loads", "quits.py:2"),
+        "imports.py": ("loads", "imports.py:1"),
         "empty.py": ("loads", ""),
         "jobless.py": ("builds", "jobless.py:2"),
     }
+
+
+def test_a_verdict_names_what_was_skipped_and_tells_a_failure_once(glassgrad):
+    Path("half.py").write_text(CUBE[: CUBE.index("def backward")], encoding="utf-8")
+    Path("typo.py").write_text(CUBE.format("grad").replace("x * x * x", "y"), encoding="utf-8")
+    out = glassgrad("check", "half.py", "typo.py", "--backend=numpy", status=1)
+    assert "op cube in half.py: 2 passed, 2 skipped (gradient, broadcasting)" in out
+    assert "gradient, compiled, backend numpy: failed at typo.py:9" in out and out.count("NameError") == 1
+
+
+def test_what_a_submission_prints_is_not_kept(glassgrad):
+    Path("loud.py").write_text("for _ in range(50): print('x' * 2**20)", encoding="utf-8")
+    tracemalloc.start()
+    try:
+        glassgrad("check", "loud.py", status=1)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 25 * 2**20
 
 
 def test_a_submission_that_hangs_is_stopped(glassgrad):
@@ -382,6 +407,14 @@ def test_a_submission_that_hangs_is_stopped(glassgrad):
     assert "still running after 0.5 s" in glassgrad("check", "hangs.py", "--timeout=0.5", status=1)
 
 
-@pytest.mark.parametrize("arguments", [["relu", "rellu"], ["missing.py"], ["relu", "--backend=tpu"]])
-def test_a_mistyped_name_is_refused(glassgrad, arguments):
-    assert arguments[-1].removeprefix("--backend=") in glassgrad("check", *arguments, refused=True)
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (["tanh", "Relu"], "did you mean relu"),
+        (["missing.py"], "missing.py does not exist"),
+        (["."], "name *.py"),
+        (["relu", "--backend=tpu"], "no backend is named 'tpu'"),
+    ],
+)
+def test_a_mistyped_name_is_refused(glassgrad, arguments, reason):
+    assert reason in glassgrad("check", *arguments, refused=True)
