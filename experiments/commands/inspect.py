@@ -20,6 +20,13 @@ from glassgrad.plugins.models.options import check_count
 PICTURES = (".png", ".svg", ".pdf")
 GRAPHS = (".dot", ".gv", *PICTURES)
 MOST_EXAMPLES = 4096
+VIEWS = ("actions", "passes", "kernel", "dot", "memory", "arena", "profile", "attention")
+OPTIONS = {  # that only some views read, and those views
+    "depth": ("summary", "dot", "profile"),
+    "layer": ("dot", "attention"),
+    "target": ("attention",),
+    "out": ("attention",),
+}
 View = tuple[str, Any]  # as text, and for JSON
 
 
@@ -40,38 +47,42 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--batch", type=int, default=8, metavar="N", help="examples in the batch (default: 8)")
     add("--length", type=int, default=32, metavar="N", help="tokens in each (default: 32, or the context)")
     add("--inference", action="store_true", help="the forward pass alone")
-    add("--depth", type=int, metavar="N", help="levels of modules in the graph and the profile")
-    add(
-        "--layer", default="", metavar="PATH", help="the module to open in the graph, or to draw heat maps of"
-    )
+    add("--depth", type=int, metavar="N", help="levels of modules in the summary, graph and profile")
+    add("--layer", metavar="PATH", help="the module to open in the graph, or to draw heat maps of")
     add("--target", metavar="TEXT", help="a translation for --attention (default: the model's own)")
-    add("--out", type=Path, default=Path("attention.png"), metavar="FILE", help="default: attention.png")
+    add("--out", type=Path, metavar="FILE", help="for --attention (default: attention.png)")
     flags.add_json(parser)
 
 
 def run(arguments: Namespace) -> None:
     """Print each view that was asked for."""
+    given = {name for name, value in vars(arguments).items() if value is not None and value is not False}
+    asked = [name for name in VIEWS if name in given] or ["summary"]
+    for option, readers in OPTIONS.items():
+        if option in given and set(asked).isdisjoint(readers):
+            named = ("the summary" if view == "summary" else f"--{view}" for view in readers)
+            raise UserError(f"--{option} is an option of {' and of '.join(named)}")
+    _check_values(arguments)
+    with gg.use_backend(arguments.backend):
+        inspector = Inspector(arguments)
+        views = {name: getattr(inspector, name)() for name in asked}
+    if arguments.json:
+        print(json.dumps({name: data for name, (_, data) in views.items()}))
+    else:
+        print("\n\n".join(text for text, _ in views.values()))
+
+
+def _check_values(arguments: Namespace) -> None:
     check_count(batch=arguments.batch, length=arguments.length)
     if arguments.batch > MOST_EXAMPLES:
         raise UserError(f"--batch may be at most {MOST_EXAMPLES}, not {arguments.batch}")
-    if arguments.target is not None and arguments.attention is None:
-        raise UserError("--target is an option of --attention")
-    if arguments.layer and not arguments.dot and arguments.attention is None:
-        raise UserError("--layer is an option of --dot and of --attention")
     if arguments.depth is not None:
         check_count(depth=arguments.depth)
     for path, endings in ((arguments.arena, PICTURES), (arguments.out, PICTURES), (arguments.dot, GRAPHS)):
         if path and path.suffix not in endings:
             raise UserError(f"{path} must end in one of {', '.join(endings)}")
-    names = ("actions", "passes", "kernel", "dot", "memory", "arena", "profile", "attention")
-    asked = [name for name in names if (flag := getattr(arguments, name)) is not None and flag is not False]
-    with gg.use_backend(arguments.backend):
-        inspector = Inspector(arguments)
-        views = {name: getattr(inspector, name)() for name in asked or ["summary"]}
-    if arguments.json:
-        print(json.dumps({name: data for name, (_, data) in views.items()}))
-    else:
-        print("\n\n".join(text for text, _ in views.values()))
+        if path and not path.parent.is_dir():
+            raise UserError(f"there is no folder {path.parent} to write {path.name} in")
 
 
 class Inspector:
@@ -82,7 +93,8 @@ class Inspector:
         if arguments.model in gg.registry.models and not Path(arguments.model).exists():
             kind = gg.registry.models[arguments.model]
             self.model = specimens.small_model(kind, options := specimens.examples_of(kind)[0])
-            log.info("An untrained %s, with the options %s.", arguments.model, options or "at their defaults")
+            sizes = "".join(f", {key}={value}" for key, value in options.items())
+            log.info("An untrained %s%s.", arguments.model, sizes)
         else:
             self.model = flags.load_model(arguments, "loss")
         self.model.train(not (arguments.inference or self.model.quantized()))  # which cannot be trained
@@ -127,14 +139,14 @@ class Inspector:
         return self._listed(self.stages)
 
     def _listed(self, stages: list[inspection.Stage]) -> View:
-        data = [{"stage": stage.name, "actions": stage.plan.listing(stage.names)} for stage in stages]
+        data = [{"stage": stage.name, "actions": stage.listing()} for stage in stages]
         return "\n\n".join(map(str, stages)), data
 
     def kernel(self) -> View:
         """One action's generated code."""
         last, number = self.stages[-1], self.arguments.kernel
         source = inspection.kernel_source(last.plan, number)
-        return f"# {last.plan.listing(last.names)[number]}\n{source}", source
+        return f"# {last.listing()[number]}\n{source}", source
 
     def dot(self) -> View:
         """Write the graph. It is traced, so nothing is computed."""
@@ -142,13 +154,13 @@ class Inspector:
 
         if self.model.quantized():
             raise UserError("a quantised model has no gradients, and so no graph: use --actions")
-        path, drawn = self.arguments.dot, []
+        path, depth, layer, drawn = self.arguments.dot, self.arguments.depth, self.arguments.layer or "", []
         frozen = [p for p in self.model.parameters() if not p.requires_grad]
 
         def draw(batch: Any) -> None:
             loss = self.model.loss(batch)
-            names, depth = dict(self.model.named_parameters()), self.arguments.depth
-            drawn.append(inspection.graph(loss, names=names, depth=depth, opened=self.arguments.layer))
+            names = dict(self.model.named_parameters())
+            drawn.append(inspection.graph(loss, names=names, depth=depth, opened=layer))
 
         self.model.requires_grad_(True)  # frozen layers belong in the picture too
         gg.compile(draw).plan(self.batch)
@@ -179,11 +191,11 @@ class Inspector:
 
     def attention(self) -> View:
         """Write the heat maps."""
-        arguments = self.arguments
+        arguments, path = self.arguments, self.arguments.out or Path("attention.png")
         everything = inspection.attention_maps(self.model, arguments.attention, arguments.target)
-        maps = [each for each in everything if f"{each.layer}.".startswith(f"{arguments.layer}.".lstrip("."))]
-        if not maps:
+        prefix = f"{arguments.layer}." if arguments.layer else ""
+        if not (maps := [each for each in everything if f"{each.layer}.".startswith(prefix)]):
             layers = ", ".join(each.layer for each in everything)
             raise UserError(f"there is no attention in {arguments.layer!r}; choose from {layers}")
-        inspection.draw_attention(maps).savefig(arguments.out)
-        return str(arguments.out), [each._asdict() | {"weights": each.weights.tolist()} for each in maps]
+        inspection.draw_attention(maps).savefig(path)
+        return str(path), [each._asdict() | {"weights": each.weights.tolist()} for each in maps]

@@ -34,13 +34,14 @@ class AttentionMap(NamedTuple):
 def attention_maps(model: Any, text: str, target: str | None = None) -> list[AttentionMap]:
     """The maps of a language model as it reads `text`, or of a translator as it writes `target` for it.
 
-    Without a `target`, a translator is shown its own translation.
+    Without a `target`, a translator is shown its own translation, or as much of it as can be labelled.
     """
     if hasattr(model, "translate"):
         ids = _encoded(model.source_tokenizer, text)
-        written = _encoded(
-            model.target_tokenizer, model.translate(text) if target is None else target, least=0
-        )
+        if target is None:
+            written = model.target_tokenizer.encode(model.translate(text))[:MOST_TOKENS]
+        else:
+            written = _encoded(model.target_tokenizer, target, least=0)
         source = _labels(model.source_tokenizer, [*ids, model.source_tokenizer.end_id])
         output = _labels(model.target_tokenizer, [model.target_tokenizer.begin_id, *written])
         argument = model.batch([ids], [written])

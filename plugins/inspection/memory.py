@@ -84,18 +84,11 @@ class Arena:
 def _add_rectangles(axes: Axes, blocks: list[Block], scale: float, color: str, label: str) -> None:
     from matplotlib.collections import PolyCollection
 
-    corners = [
-        [
-            (time, (block.offset + height) / scale)
-            for time, height in (
-                (block.first, 0),
-                (block.last + 1, 0),
-                (block.last + 1, block.size),
-                (block.first, block.size),
-            )
-        ]
-        for block in blocks
-    ]
+    corners = []
+    for block in blocks:
+        left, right = block.first, block.last + 1
+        bottom, top = block.offset / scale, (block.offset + block.size) / scale
+        corners.append([(left, bottom), (right, bottom), (right, top), (left, top)])
     axes.add_collection(
         PolyCollection(corners, facecolor=color, edgecolor="white", linewidth=0.3, label=label)
     )

@@ -20,15 +20,19 @@ class Stage:
     plan: Plan
     names: dict[Tensor, str] = field(repr=False)  # shared, so a tensor keeps its name from stage to stage
 
+    def listing(self) -> list[str]:
+        """A line for each action, then one for the outputs. Source files go without their folders."""
+        lines = self.plan.listing(self.names)
+        for number, action in enumerate(self.plan.actions):
+            lines[number] = lines[number].replace(action.origin.file, os.path.basename(action.origin.file))
+        return lines
+
     def __repr__(self) -> str:
-        actions, listing = self.plan.actions, self.plan.listing(self.names)
+        actions, listing = self.plan.actions, self.listing()
         lines = [f"== {self.name}: {len(actions):,} actions"]
         for phase, run in itertools.groupby(range(len(actions)), lambda n: actions[n].origin.phase):
-            lines.append(f"-- {phase}")
-            for number in run:
-                file = actions[number].origin.file
-                lines.append(f"{number:5}  {listing[number].replace(file, os.path.basename(file))}")
-        return "\n".join([*lines, *listing[len(actions) :]])
+            lines += [f"-- {phase}", *(f"{number:5}  {listing[number]}" for number in run)]
+        return "\n".join([*lines, listing[-1]])
 
 
 def stages(function: Callable[..., Any], *args: Any, model: nn.Module | None = None) -> list[Stage]:
@@ -51,6 +55,9 @@ def stages(function: Callable[..., Any], *args: Any, model: nn.Module | None = N
         plan = fork(plan)
         plan.apply(name)
         found.append(Stage(name, plan, names))
+    # Tensors are named as they are listed. These two must read the same whichever stages are printed.
+    for stage in (found[0], found[-1]):
+        stage.listing()
     return found
 
 

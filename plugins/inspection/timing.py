@@ -13,12 +13,13 @@ from glassgrad.action import Action
 from glassgrad.autodiff import Gradient
 from glassgrad.op import Pointwise, Reduction
 from glassgrad.passes.fuse import Fused, Partial
+from glassgrad.plugins.backends.attention import AttentionCall
 from glassgrad.plugins.inspection.queue import fork, module_path, stages
 from glassgrad.plugins.ops.attention import Attention
-from glassgrad.plugins.ops.matmul import Matmul
 from glassgrad.trees import flatten
 
 PHASES = ("forward", "backward", "update")
+PRODUCTS = ("matmul", "biased_matmul", "quantized_linear")  # as backends run them
 
 
 class Cost(NamedTuple):
@@ -148,14 +149,14 @@ def _costs(recorded: Plan, plan: Plan, seconds: np.ndarray, inputs: list[Any]) -
 def _flops(action: Action, pairs: dict[Tensor, int]) -> int:
     """Two for each multiply-add, and one for each element of a pointwise op or a reduction."""
     op = action.op
-    if isinstance(op, Matmul):
-        return 2 * action.outputs[0].numel() * action.inputs[0].shape[-1]
-    if isinstance(op, Attention):  # scores, then the mix of values
-        q, _, v = action.inputs[:3]
-        return 2 * pairs.get(action.outputs[1], 0) * (q.shape[-1] + v.shape[-1])
-    if isinstance(op, Gradient) and isinstance(op.op, Attention):  # scores again, dq and dk; d_weights and dv
-        log_total, q, _, v = action.inputs[2:6]
-        return 2 * pairs.get(log_total, 0) * (3 * q.shape[-1] + 2 * v.shape[-1])
+    if op.name in PRODUCTS:
+        return action.outputs[0].numel() * (2 * action.inputs[0].shape[-1] + (op.name == "biased_matmul"))
+    if isinstance(op.op if isinstance(op, Gradient) else op, Attention):
+        call = AttentionCall.of(action)
+        *_, width, value_width = call.sizes
+        # Forward: scores, and the mix of values. Backward: scores again, dq and dk; d_weights and dv.
+        terms = 3 * width + 2 * value_width if call.backward else width + value_width
+        return 2 * pairs.get(call.log_total, 0) * terms
     if isinstance(op, Reduction | Partial):
         return action.inputs[0].numel()
     return action.outputs[0].numel() if isinstance(op, Pointwise) else 0
@@ -163,13 +164,13 @@ def _flops(action: Action, pairs: dict[Tensor, int]) -> int:
 
 def _pairs_attended(recorded: Plan, inputs: list[Any]) -> dict[Tensor, int]:
     """For each attention, known by its saved output, the query-key pairs in its spans for these inputs."""
-    calls = [action for action in recorded.actions if isinstance(action.op, Attention)]
+    calls = [AttentionCall.of(action) for action in recorded.actions if isinstance(action.op, Attention)]
     spans = fork(recorded)
-    spans.writes, spans.outputs = {}, [edge for action in calls for edge in action.inputs[3:5]]
+    spans.writes, spans.outputs = {}, [edge for call in calls for edge in call.span]
     edges = iter(spans.optimise().run(inputs) if calls else ())
     pairs = {}
-    for action in calls:
-        (batch, queries, heads, _), keys = action.inputs[0].shape, action.inputs[1].shape[1]
+    for call in calls:
+        batch, queries, keys, heads, *_ = call.sizes
         start, stop = (np.broadcast_to(next(edges).numpy().clip(0, keys), (batch, queries)) for _ in range(2))
-        pairs[action.outputs[1]] = heads * int((stop - start).clip(0).sum())
+        pairs[call.log_total] = heads * int((stop - start).clip(0).sum())
     return pairs

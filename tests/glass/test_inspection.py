@@ -172,6 +172,13 @@ def test_a_profile_counts_only_the_keys_that_attention_sees():
     assert [cost.flops for cost in costs if cost.op == "attention"] == [21 * 2 * (2 * 4 + 2 * 4)]
 
 
+def test_a_profile_counts_the_products_of_a_quantised_model():
+    model = specimens.small_model(LanguageModel, LanguageModel.examples[0]).quantize("int8")
+    costs = inspection.profile(model, np.ones((1, 5), np.int32), repeats=1).costs
+    flops = sum(cost.flops for cost in costs if cost.layer == "decoder.blocks.0.feed_forward.up")
+    assert flops == pytest.approx(2 * 5 * 32 * 128, rel=0.05)
+
+
 # Watching
 
 
@@ -279,6 +286,11 @@ def test_a_translators_maps_have_the_right_sentence_on_each_side():
     assert [label.get_text() for label in first_head.get_xticklabels()] == source
 
 
+def test_a_translation_too_long_to_label_is_cut(monkeypatch):
+    monkeypatch.setattr(Transformer, "translate", lambda model, text: "la " * 30)
+    assert inspection.attention_maps(small(Transformer), "cat")[-1].weights.shape == (2, 65, 4)
+
+
 def test_tokens_stay_text_in_a_heat_map():
     with gg.use_backend("numpy"):
         model = LanguageModel.for_tokenizer(Characters("$\\\a\n"), **LanguageModel.examples[0])
@@ -323,7 +335,10 @@ def test_the_text_views_of_a_model_by_name(glassgrad):
         "inspect", "mlp", "--actions", "--inference"
     )
     number = re.search(r"(\d+)  \S+ = fused\[add", listing)[1]
-    assert "def kernel(" in glassgrad("inspect", "mlp", "--kernel", number)
+    as_run = listing.partition("== as run")[2]
+    assert glassgrad("inspect", "mlp", "--passes").endswith(as_run)
+    head, source = glassgrad("inspect", "mlp", "--kernel", number).split("\n", 1)
+    assert head.removeprefix("# ") in as_run and source.startswith("def kernel(")
 
 
 def test_a_quantised_model_is_inspected_without_backward(glassgrad):
@@ -345,7 +360,11 @@ def test_a_quantised_model_is_inspected_without_backward(glassgrad):
         (["mlp", "--dot=notes.txt"], "must end in"),
         (["mlp", "--batch=0"], "at least 1"),
         (["mlp", "--batch=5000"], "at most"),
+        (["mlp", "--arena=a.png", "--dot=nowhere/g.dot"], "no folder nowhere"),
         (["transformer", "--target=le"], "option of --attention"),
+        (["mlp", "--dot=g.dot", "--out=g.png"], "--out is an option of --attention"),
+        (["mlp", "--actions", "--depth=1"], "option of the summary and of --dot and of --profile"),
+        (["mlp", "--layer=head"], "option of --dot and of --attention"),
     ],
 )
 def test_a_view_that_cannot_be_had_is_refused(glassgrad, arguments, reason):

@@ -5,6 +5,7 @@ import pytest
 
 import glassgrad as gg
 from glassgrad import testing
+from glassgrad.plugins import inspection
 from glassgrad.plugins.backends.cuda import link
 
 
@@ -56,9 +57,8 @@ def test_graphs_follow_the_arena_when_it_moves(simulated):
     with gg.use_backend(backend):
         before = [small(ones(4, 4)) for _ in range(3)]
         backend.link.arena(backend.link._arena_bytes + 1, "")
-        assert [x.item() for x in [*before, *(small(ones(4, 4) * 2) for _ in range(3))]] == [64] * 3 + [
-            256
-        ] * 3
+        after = [small(ones(4, 4) * 2) for _ in range(3)]
+        assert [x.item() for x in before + after] == [64] * 3 + [256] * 3
 
 
 def test_a_batch_may_change_as_soon_as_the_call_returns(gpu):
@@ -139,6 +139,11 @@ def test_a_bias_is_added_by_the_product(device):
     found = gg.compile(gg.ops.linear)(x, weight, bias)
     testing.assert_close(found.numpy(), x @ weight.T + bias)
     assert device.products[-1].bias_alignment and (device.calls["multiply"], device.calls["launch"]) == (1, 0)
+
+
+def test_a_profile_counts_a_product_with_its_bias(device):
+    costs = inspection.profile(gg.ops.linear, ones(3, 4), ones(5, 4), ones(5), repeats=1).costs
+    assert [(cost.op, cost.flops) for cost in costs] == [("linear", 2 * 3 * 4 * 5 + 3 * 5)]
 
 
 def test_a_bias_off_a_16_byte_boundary_is_added_by_a_loop(device):
