@@ -8,6 +8,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -33,7 +34,7 @@ def interpreter(tmp_path_factory):
     paths = sysconfig.get_paths("venv", {"base": folder / "venv", "platbase": folder / "venv"})
     python = shutil.which("python", path=paths["scripts"])
     pip("--python", python, "install", "--no-index", "--no-deps", *folder.glob("*.whl"))
-    Path(paths["purelib"], "dependencies.pth").write_text(sysconfig.get_path("purelib"), encoding="utf-8")
+    Path(paths["purelib"], "dependencies.pth").write_text(str(Path(np.__file__).parents[1]), encoding="utf-8")
     return python
 
 
