@@ -19,7 +19,7 @@ from glassgrad.tensors import Tensor, sizes
 float32, float64 = np.dtype(np.float32), np.dtype(np.float64)
 int32, int64, uint32, boolean = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint32), np.dtype(bool)
 _RANKS = {dtype: rank for rank, dtype in enumerate([boolean, int32, uint32, int64, float32, float64])}
-_ON_EVERY_BACKEND = _RANKS.keys() - {float64}
+ON_EVERY_BACKEND = _RANKS.keys() - {float64}
 _CATEGORIES = {"b": 0, "i": 1, "u": 1, "f": 2}
 _PYTHON_DTYPES = {bool: boolean, int: int64, float: float32}
 
@@ -27,7 +27,7 @@ _PYTHON_DTYPES = {bool: boolean, int: int64, float: float32}
 def host_array(data: Any, dtype: Any, backend: Backend) -> np.ndarray:
     """`data` as a NumPy array of a dtype that the backend has. It may share memory with `data`."""
     array = np.asarray(data, dtype)
-    if array.dtype in _ON_EVERY_BACKEND:
+    if array.dtype in ON_EVERY_BACKEND:
         return array
     if array.dtype == float64 and backend.has_float64 and (dtype is not None or hasattr(data, "dtype")):
         return array

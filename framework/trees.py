@@ -9,18 +9,21 @@ _LEAF = ("leaf",)
 
 def flatten(value: Any, is_leaf: Callable[[Any], bool], leaves: list[Any]) -> tuple[Any, ...]:
     """Append the leaves to `leaves`, and describe all the rest."""
-    kind = type(value)
-    if isinstance(value, (tuple, list)):
-        return kind, None, tuple([flatten(item, is_leaf, leaves) for item in value])
-    if is_leaf(value):
-        leaves.append(value)
-        return _LEAF
-    if hasattr(kind, "__dataclass_fields__"):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        value = fields | getattr(value, "__dict__", {})
-    if isinstance(value, dict):
-        return kind, tuple(value), tuple([flatten(item, is_leaf, leaves) for item in value.values()])
-    return kind, value  # with its type, since 1 == 1.0 == True
+    kind, names = type(value), None
+    if not isinstance(value, (tuple, list)):
+        if is_leaf(value):
+            leaves.append(value)
+            return _LEAF
+        if hasattr(value, "__dataclass_fields__") and not isinstance(value, type):
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            value = fields | getattr(value, "__dict__", {})
+        if not isinstance(value, dict):
+            return kind, value  # with its type, since 1 == 1.0 == True
+        names, value = tuple(value), value.values()
+    children = []
+    for item in value:  # every compiled call comes here, and a comprehension is slower
+        children.append(flatten(item, is_leaf, leaves))
+    return kind, names, tuple(children)
 
 
 def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
@@ -28,9 +31,9 @@ def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
     if len(structure) < 3:
         return next(leaves) if structure is _LEAF else structure[1]
     kind, names, children = structure
-    items = [unflatten(child, leaves) for child in children]
+    items = [next(leaves) if child is _LEAF else unflatten(child, leaves) for child in children]
     if names is None:
-        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+        return kind(items) if kind is tuple or not hasattr(kind, "_fields") else kind(*items)
     if issubclass(kind, dict):
         return kind(zip(names, items))
     rebuilt = object.__new__(kind)  # its `__post_init__` has had its say already

@@ -54,11 +54,16 @@ class NumpyBackend(Backend):
         return np.array(array, order="C")
 
     def stage(self, values: np.ndarray) -> np.ndarray:
-        flags = values.flags
-        return values if flags.c_contiguous and flags.aligned else self.upload(values)
+        return values  # a replay asks for it `dense`
+
+    def dense(self, given: np.ndarray | State) -> np.ndarray:
+        """A plan's input as a contiguous array, copied only if it is not one."""
+        if isinstance(given, State):
+            return given.storage()
+        return given if (flags := given.flags).c_contiguous and flags.aligned else self.upload(given)
 
     def adopt(self, values: np.ndarray) -> np.ndarray:
-        return self.stage(values)
+        return self.dense(values)
 
     def lend(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -92,7 +97,7 @@ class Interpreter:
     def __init__(self, backend: NumpyBackend, plan: Plan, inputs: Sequence[Any]) -> None:
         self.backend, self.plan = backend, plan
         self.states = {plan.inputs[number]: inputs[number] for number in plan.passed_states}
-        self.inputs = [x.storage() if isinstance(x, State) else backend.stage(x) for x in inputs]
+        self.inputs = list(map(backend.dense, inputs))
         self.outputs = [aligned_empty(x.shape, x.dtype) for x in plan.outputs]
         self.arena = backend.arena(plan.arena_bytes)
         self.buffers = dict(zip(plan.inputs, self.inputs))

@@ -5,11 +5,12 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, partial
+from operator import call
 from typing import Any
 
 import numpy as np
 
-from glassgrad import Plan, State, Tensor, UserError, registry
+from glassgrad import Plan, Tensor, UserError, registry
 from glassgrad.action import Action
 from glassgrad.backend import Replay
 from glassgrad.op import Op, Strides, View
@@ -56,8 +57,7 @@ class CpuBackend(NumpyBackend):
     def bind(self, plan: Plan) -> Replay:
         if not {"expand", "layout", "fuse", "memory"} <= set(plan.passes):
             return super().bind(plan)  # action by action, each as a small plan
-        run = self._runner(plan)
-        return lambda inputs: run([x.storage() if isinstance(x, State) else self.stage(x) for x in inputs])
+        return self._runner(plan, strided=False)
 
     def _stages(self, plan: Plan, actions: Sequence[Action]) -> list[Program | Exchange]:
         """One program, unless the ranks must meet on the way."""
@@ -71,14 +71,15 @@ class CpuBackend(NumpyBackend):
                 stages.append(Program(plan, launches, self.team))
         return stages
 
-    def _runner(self, plan: Plan) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+    def _runner(self, plan: Plan, strided: bool) -> Replay:
+        """A plan's replay. If it is not made for its inputs' strides, a view is copied first."""
         stages = self._stages(plan, plan.actions)
         allocators = [allocator(x.shape, x.dtype) for x in plan.outputs]
 
-        def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
-            outputs = [allocate() for allocate in allocators]
+        def run(inputs: Sequence[Any]) -> list[np.ndarray]:
+            outputs = list(map(call, allocators))
             with self._lock:
-                bases = [self.arena(plan.arena_bytes), *inputs, *outputs]
+                bases = [self.arena(plan.arena_bytes), *(inputs if strided else map(self.dense, inputs)), *outputs]
                 for stage in stages:
                     stage.run(bases)
             return outputs
@@ -87,7 +88,7 @@ class CpuBackend(NumpyBackend):
 
     def action_runners(self, plan: Plan, inputs: Sequence[Any]) -> list[Callable[[], None]]:
         arrays = [aligned_empty((plan.arena_bytes,), np.uint8)]
-        arrays += [x.storage() if isinstance(x, State) else self.stage(x) for x in inputs]
+        arrays += map(self.dense, inputs)
         arrays += [aligned_empty(x.shape, x.dtype) for x in plan.outputs]
 
         def run(stage: Program | Exchange) -> None:
@@ -113,4 +114,4 @@ class CpuBackend(NumpyBackend):
             (shape, dtype, 0, tuple(stride // dtype.itemsize for stride in strides))
             for shape, dtype, strides in signatures
         ]
-        return self._runner(small_plan(self, op, forms))
+        return self._runner(small_plan(self, op, forms), strided=True)

@@ -40,6 +40,7 @@ class Team:
         self.control[[Control.threads, Control.yield_core]] = threads, _yield_core()
         self.address = self.control.ctypes.data
         self._bases = array("q")
+        self._error = self.control[Control.error :][:3].data
         self._scratch = np.empty((threads, 0), np.uint8)
         self._lead = _Native(store.address_of(written_kernel("driver.lead")))
         self._jobs = itertools.count(1)
@@ -69,15 +70,17 @@ class Team:
         """Replay the program at an address."""
         # Asking NumPy for an address takes longer than a small op. In its C API, the address is the first
         # field after an array's object header, so the driver reads it from there.
-        self._bases[: len(bases)] = array("q", [id(base) + _HEADER for base in bases])
+        words = self._bases
+        for number, base in enumerate(bases):
+            words[number] = id(base) + _HEADER
         if parallel:
             if not self._workers:
                 self._hire()
             while self._sleepers:
                 self._sleepers.pop().release()
         self._lead(self.address, program, next(self._jobs) if parallel else 0)
-        if self.control[Control.error]:
-            raise out_of_range(*self.control[Control.error + 1 : Control.error + 3].tolist())
+        if self._error[0]:
+            raise out_of_range(*self._error[1:])
 
     def _hire(self) -> None:
         follow = _Native(store.address_of(written_kernel("driver.follow")))
