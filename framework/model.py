@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from glassgrad import checkpoint, registry
+from glassgrad.array_files import iter_arrays, map_arrays
 from glassgrad.backend import Backend, use_backend
 from glassgrad.errors import UserError
 from glassgrad.nn.layers import Linear
@@ -57,7 +58,7 @@ class Model(Module):
     def load_weights(self, folder: Path, mapped: bool = False) -> None:
         """Take the weights of a checkpoint of this very architecture."""
         states, found = dict(self.named_states()), set()
-        read = checkpoint.map_arrays if mapped else checkpoint.iter_arrays  # never two copies of them all
+        read = map_arrays if mapped else iter_arrays  # never two copies of them all
         for name, array in read(folder / checkpoint.WEIGHTS):
             if name in states:
                 require_fit(name, states[name], array)

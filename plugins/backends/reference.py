@@ -47,7 +47,11 @@ class NumpyBackend(Backend):
 
     def upload(self, values: np.ndarray) -> np.ndarray:
         array = aligned_empty(values.shape, values.dtype)
-        array[...] = values
+        if values.ndim == 2 and values.flags.f_contiguous and len(values) >= 256:
+            for column in range(0, values.shape[1], 16):  # a transposed matrix: strips stay in cache
+                array[:, column : column + 16] = values[:, column : column + 16]
+        else:
+            array[...] = values
         return array
 
     def download(self, array: np.ndarray) -> np.ndarray:

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from glassgrad import UserError, checkpoint
+from glassgrad import UserError
+from glassgrad.array_files import iter_arrays, stored_forms, write_arrays
 from glassgrad.plugins.models.tokenizers import Tokenizer
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|distilgpt2|gpt2(-medium|-large|-xl)?")  # the first had no owner
@@ -61,10 +62,10 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def read_weights(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
     """Each tensor of the folder's one safetensors file, or of its shards, as it is stored."""
-    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
-
     for path in weight_files(folder):
-        yield from checkpoint.iter_arrays(path)
+        if any(dtype == "BF16" for _, dtype in stored_forms(path).values()):
+            import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, and is slow to import)
+        yield from iter_arrays(path)
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -96,7 +97,7 @@ def write_folder(
         draft = Path(scratch, "draft")
         tokenizer.save(draft)
         (draft / "config.json").write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
-        checkpoint.write_arrays(draft / WEIGHTS, weights)
+        write_arrays(draft / WEIGHTS, weights)
         if folder.exists():
             folder.rmdir()
         draft.rename(folder)
