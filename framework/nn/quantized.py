@@ -9,6 +9,7 @@ Rows are stored in panels, side by side, so that a kernel works on a panel's out
     balance float32 [columns]              the stored matrix is the true one times this
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,17 +25,20 @@ from glassgrad.tensors import Tensor
 PANEL = 16
 GROUPS = {8: 128, 4: 32}  # weights in a group, by bits
 MOST_UNITS = 32767
+MOST_STEPS, LEAST_PEAK = 32767, 1e-30  # of a group of a product's inputs, which is rounded to 16 bits
+AT_ONCE = 2**20  # weights that are encoded together, so that the arena stays small
 
 
 def _rounded(x: Tensor) -> Tensor:
     return (x + 0.5).floor()
 
 
-def _encoded(weight: Tensor, bits: int) -> Any:
+def _encoded(weight: Tensor, balance: Tensor, bits: int) -> Any:
     """The codes, ranges and units of a matrix. Each group's range is fitted by least squares."""
     size, top = GROUPS[bits], 2**bits - 1
     (rows, columns), panels = weight.shape, -(-len(weight) // PANEL)
     # Repeating the last column fills its group without widening that group's range.
+    weight = weight * balance
     weight = cat([weight, weight[:, -1:].expand(rows, -columns % size)], 1)
     weight = cat([weight, zeros(-rows % PANEL, weight.shape[1], dtype=weight.dtype)])
     groups = weight.reshape(len(weight), -1, size)
@@ -59,6 +63,11 @@ def _encoded(weight: Tensor, bits: int) -> Any:
     return *(x.to(int32).reshape(panels, PANEL, -1).mT for x in (words, ranges)), units.reshape(panels, PANEL)
 
 
+@cache
+def _encoder() -> Any:
+    return gg.compile(_encoded)
+
+
 class Quantized(Module):
     """Stands in for a `weight [rows, columns]`: `linear`, `embedding` and the losses take one."""
 
@@ -77,9 +86,10 @@ class Quantized(Module):
         """Quantise a matrix. Columns with a larger `balance` are kept more exactly than the others."""
         quantized = cls(weight.shape, bits)
         quantized.balance.assign(1.0 if balance is None else balance)
-        stored = gg.compile(_encoded)(weight.detach() * quantized.balance, bits)
-        for state, value in zip((quantized.codes, quantized.ranges, quantized.units), stored):
-            state.assign(value)
+        blocks = weight.detach().split(max(AT_ONCE // weight.shape[1] // PANEL, 1) * PANEL)
+        stored = zip(*(_encoder()(block, quantized.balance, bits) for block in blocks))
+        for state, values in zip((quantized.codes, quantized.ranges, quantized.units), stored):
+            state.assign(cat(values))
         return quantized
 
     def project(self, x: Tensor) -> Tensor:

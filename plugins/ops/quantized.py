@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from glassgrad import Example, Op, Tensor, arange, int32, ops, require, where
+from glassgrad import Example, Op, Tensor, arange, cat, full_like, int32, ops, require, where
 from glassgrad.examples import integers, positive
-from glassgrad.nn.quantized import GROUPS, MOST_UNITS, PANEL
+from glassgrad.nn.quantized import GROUPS, LEAST_PEAK, MOST_STEPS, MOST_UNITS, PANEL
 from glassgrad.tensors import Shape
 
 
@@ -26,8 +26,19 @@ def _decoded(codes: Tensor, ranges: Tensor, units: Tensor, bits: int) -> Tensor:
     return weights.flatten(1)
 
 
+def rounded_to_16_bits(x: Tensor, size: int) -> Tensor:
+    """`x`, filled to whole groups of `size`, with each group in steps of its own greatest value."""
+    groups = cat([x, full_like(x[..., :1], 0).expand(*x.shape[:-1], -x.shape[-1] % size)], -1)
+    groups = groups.reshape(*x.shape[:-1], groups.shape[-1] // size, size)
+    peak = groups.abs().amax(-1, keepdim=True).maximum(LEAST_PEAK)
+    return ((groups * (MOST_STEPS / peak) + 0.5).floor() * (peak * (1 / MOST_STEPS))).flatten(-2)
+
+
 class QuantizedLinear(Op):
-    """`x @ weight.T`, for a quantised weight with so many `rows`."""
+    """`x @ weight.T`, for a quantised weight with so many `rows`.
+
+    `x` is rounded to 16 bits, so that a kernel may multiply integers. Outliers need more than 8.
+    """
 
     bits: int
     rows: int
@@ -44,7 +55,7 @@ class QuantizedLinear(Op):
         fits = (codes.shape, ranges.shape, units.shape) == (*shapes, (panels, PANEL))
         require(fits and codes.dtype == ranges.dtype == int32, "the quantised weight does not fit the input")
         weight = _decoded(codes.mT.flatten(0, 1), ranges.mT.flatten(0, 1), units.flatten(), self.bits)
-        return x @ weight[: self.rows, : x.shape[-1]].T
+        return rounded_to_16_bits(x, GROUPS[self.bits]) @ weight[: self.rows].T
 
 
 class QuantizedRows(Op):

@@ -62,6 +62,19 @@ def test_elementary_functions_are_good_to_a_few_ulps(name, low, high):
     np.testing.assert_allclose(on("cpu", function, x), on("numpy", function, x.astype(float)), rtol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64])
+def test_floats_become_integers_towards_zero_and_within_range(dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.float32([2.9, -0.9, 2**31 - 128, 1e30, np.inf, -1e30, -np.inf, np.nan])
+    expected = [2, 0, 2**31 - 128, most, most, least, least, 0]
+    assert on("cpu", lambda x: x.to(dtype), x).tolist() == expected
+
+
+def test_a_large_transposed_matrix_is_uploaded_as_it_is():
+    x = np.random.default_rng(0).standard_normal((37, 300), np.float32).T
+    np.testing.assert_array_equal(on("cpu", lambda x: x, x), x)
+
+
 @pytest.mark.parametrize("bad", [-1, 5, 2**40])
 def test_a_bad_id_stops_the_step_before_the_update(bad):
     with gg.use_backend("cpu"):

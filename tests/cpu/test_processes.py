@@ -57,6 +57,8 @@ def test_every_thread_count_gives_the_same_bits():
 def test_narrower_vectors(cpu, features, lanes):
     code = f"""{TRAINING}
 from glassgrad.plugins.backends.cpu import host
+from glassgrad import testing
+testing.check_op(gg.registry.ops["quantized_linear"])
 print(host.LANES, np.abs(train("cpu") - train("numpy")).max())"""
     used, error = python(code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features).split()
     assert int(used) == lanes

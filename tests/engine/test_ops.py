@@ -111,6 +111,12 @@ def equivalents(torch):
             weight[row, column] = (offset + code * span / (2**bits - 1)) * units[panel][lane]
         return weight
 
+    def quantized_linear(op, x, *stored):
+        groups = x.split({8: 128, 4: 32}[op.bits], -1)
+        steps = [group.abs().amax(-1, keepdim=True) / 32767 for group in groups]
+        x = torch.cat([(group / step).round() * step for group, step in zip(groups, steps)], -1)
+        return x @ dequantized(op.bits, *stored)[: op.rows, : x.shape[-1]].T
+
     same_name = """abs add bitwise_and bitwise_not bitwise_or bitwise_xor cos div eq erf exp floor le log lt
         matmul maximum minimum mul ne neg pow relu remainder rsqrt sigmoid sign sin sqrt sub tanh where"""
     return {
@@ -137,7 +143,7 @@ def equivalents(torch):
         "log_softmax": lambda op, x: x.log_softmax(op.dim),
         "permute": lambda op, x: x.permute(op.dims),
         "put_rows": put_rows,
-        "quantized_linear": lambda op, x, *w: x @ dequantized(op.bits, *w)[: op.rows, : x.shape[-1]].T,
+        "quantized_linear": quantized_linear,
         "quantized_rows": lambda op, ids, *w: dequantized(op.bits, *w)[ids, : op.shape[1]],
         "relu_squared": lambda op, x: x.relu().square(),
         "reshape": lambda op, x: x.reshape(op.shape),

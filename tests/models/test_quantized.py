@@ -5,6 +5,7 @@ import pytest
 from models.tiny import language_model, random_ids, translator
 
 import glassgrad as gg
+from glassgrad import testing
 from glassgrad.experiments.cli import main
 from glassgrad.nn.quantized import GROUPS, Quantized
 from glassgrad.plugins.models.mlp import MLP
@@ -20,14 +21,50 @@ def test_each_weight_is_within_a_step(backend, bits, shape):
     assert np.abs(decoded - weight).mean() <= 0.25 * step.mean()  # what rounding to the nearest gives
 
 
-@pytest.mark.parametrize("rows", [1, 4, 5, 70])
+@pytest.mark.parametrize("rows", [1, 2, 4, 7, 131])
 @pytest.mark.parametrize("bits", GROUPS)
 def test_the_product_is_that_of_the_decoded_weight(bits, rows):
     rng = np.random.default_rng(rows)
-    weight = Quantized.of(gg.tensor(rng.standard_normal((203, 1100))), bits, rng.uniform(1, 9, 1100))
-    x = rng.standard_normal((rows, 1100))
+    balance = 2.0 ** rng.integers(3, size=1100)
+    weight = Quantized.of(gg.tensor(rng.standard_normal((203, 1100))), bits, balance)
+    steps = (4096 * rng.standard_normal((rows, 1100))).round().clip(-32767, 32767)
+    steps[:, ::32] = 32767  # so that every input is a whole number of its group's steps
+    x = steps / 2**14 * balance
     exact = x @ weight.take(np.arange(203)).numpy().T
     np.testing.assert_allclose(gg.nn.functional.linear(gg.tensor(x), weight).numpy(), exact, atol=1e-3)
+
+
+@pytest.mark.parametrize("bits", GROUPS)
+def test_an_outlier_coarsens_only_its_own_group_of_inputs(bits):
+    rng = np.random.default_rng(0)
+    values, x = rng.standard_normal((40, 384)), rng.standard_normal((9, 384))
+    values[:, :128], x[:, 5] = 0, 1e5
+    weight = Quantized.of(gg.tensor(values), bits)
+    exact = x @ weight.take(np.arange(40)).numpy().T
+    testing.assert_close(weight.project(gg.tensor(x)), exact, tolerance=2e-4)
+
+
+@pytest.mark.parametrize("bits", GROUPS)
+def test_a_row_depends_on_no_other_row(bits):
+    weight = Quantized.of(gg.randn(70, 300), bits)
+    x = np.random.default_rng(0).standard_normal((9, 300), np.float32)
+    x[1, 7], x[2], x[3, 0] = np.nan, 0, np.inf
+    together = weight.project(gg.tensor(x)).numpy()
+    assert np.isnan(together[[1, 3]]).all() and not together[2].any()
+    np.testing.assert_array_equal(together[8:], weight.project(gg.tensor(x[8:])).numpy())
+
+
+def test_the_largest_codes_and_inputs_do_not_overflow():
+    values = np.ones((16, 128), np.float32)
+    values[:, 0] = 0
+    found = Quantized.of(gg.tensor(values), 8).project(gg.tensor([[-3.0] * 128, [3.0] * 128]))
+    np.testing.assert_allclose(found.numpy(), [[-381] * 16, [381] * 16], rtol=1e-4)
+
+
+def test_a_large_matrix_is_encoded_as_its_rows_are():
+    values = gg.randn(1100, 1000)
+    whole, last = (Quantized.of(x, 4) for x in (values, values[-12:]))
+    np.testing.assert_array_equal(whole.take(np.arange(1088, 1100)), last.take(np.arange(12)))
 
 
 def test_an_id_in_the_last_panels_filler_is_out_of_range():

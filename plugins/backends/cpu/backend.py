@@ -79,7 +79,11 @@ class CpuBackend(NumpyBackend):
         def run(inputs: Sequence[Any]) -> list[np.ndarray]:
             outputs = list(map(call, allocators))
             with self._lock:
-                bases = [self.arena(plan.arena_bytes), *(inputs if strided else map(self.dense, inputs)), *outputs]
+                bases = [
+                    self.arena(plan.arena_bytes),
+                    *(inputs if strided else map(self.dense, inputs)),
+                    *outputs,
+                ]
                 for stage in stages:
                     stage.run(bases)
             return outputs

@@ -21,7 +21,11 @@ NARROW = LANES * 2
 PACKED_FLOATS = 96 * 1024  # of the right matrix at a time: it should stay in the L2 cache
 DEPTH = 512  # terms of a sum at a time: a tile's rows of the left matrix should stay in L1
 STRIP_FLOATS = 4 * 16 * DEPTH  # of a transposed left matrix at a time
+# A quantised tile keeps sums for so many pairs of a row and a panel in registers.
+PANEL_SUMS = {16: 24, 8: 5, 4: 2}[LANES] if IS_X86 else 3
+ROUNDED_ROWS = 60  # of its input at a time
 QUERIES = 16  # that attention takes together, one in each lane
+ATTENTION_ROWS = 8 if LANES == QUERIES else TILE_ROWS  # its tiles are narrow, so they may be higher
 
 
 def usable_cores() -> int:

@@ -3,6 +3,7 @@
 from glassgrad import Plan, Tensor, UserError
 from glassgrad.action import Action
 from glassgrad.passes.fuse import Loop
+from glassgrad.plugins.backends.cpu.host import LANES
 from glassgrad.plugins.backends.cpu.launch import Argument, Launch, parts_for
 from glassgrad.plugins.backends.nest import COMMON_SPELLINGS, Nest, identity_of
 
@@ -183,7 +184,8 @@ class _Writer:
             value = self.access(x, "load") if is_read else self.expression(nest.makers[x])
             self.write(f"{self.names[x]} = {value}")
         self.write(*(self.access(x, "store", f", {self.names[x]}") for x in stores))
-        self.stored.update(stores)
+        if nest.columns > LANES:  # else the store is still under way, and reading it back would wait
+            self.stored.update(stores)
         for x in folds:
             name, term, combine = self.names[x], self.names[nest.makers[x].inputs[0]], self.nest.combiner(x)
             if nest.roles[x] != "fold_columns":

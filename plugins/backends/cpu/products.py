@@ -17,6 +17,7 @@ from glassgrad.plugins.backends.nest import merge_dimensions
 MULTIPLIES_PER_UNIT = 32  # that a matmul does in the time of one simple operation on an element
 FEW_ROWS = 4  # up to here, packing the weights would cost more than the product
 MOST_DOTTED_ROWS = 18  # and up to here, with long rows
+MOST_UNPACKED_ROWS = 36
 TILED_SCRATCH = 4 * (host.PACKED_FLOATS + 2 * host.STRIP_FLOATS)
 
 
@@ -41,27 +42,26 @@ def matmul(plan: Plan, action: Action, threads: int) -> Iterator[Launch]:
     else:
         wasteful = -columns % host.WIDE - -columns % host.NARROW > columns / 8
         width = host.NARROW if wasteful else host.WIDE
-        kernel = f"matmul.make_tiled({width})"
+        maker = "make_unpacked" if rows <= MOST_UNPACKED_ROWS and b_column == 1 else "make_tiled"
+        kernel = f"matmul.{maker}({width})"
     grid = _grid(rows, columns, depth, width, len(offsets), threads)
     args: list[Argument] = [a, b, out, rows, columns, depth, a_row, a_step, b_step, b_column, *grid, offsets]
     yield Launch(written_kernel(kernel), args, len(offsets) * math.prod(grid), TILED_SCRATCH)
 
 
 def quantized_linear(plan: Plan, action: Action, threads: int) -> Iterator[Launch]:
-    """`x @ weight.T`, with the weight decoded in registers, or a block at a time in cache."""
+    """`x @ weight.T`, with the weight unpacked in registers."""
     op: Any = action.op
     (x, codes, ranges, units), (out,) = action.inputs, action.outputs
     rows, columns, depth, groups = math.prod(x.shape[:-1]), op.rows, x.shape[-1], ranges.shape[1]
-    if rows <= FEW_ROWS:
-        kernel, width = f"quantized.make_streaming({op.bits})", PANEL
-        scratch = 4 * rows * groups * (GROUPS[op.bits] + 1)
-    else:
-        kernel, width = f"matmul.make_tiled({host.WIDE}, quantized.make_packer({op.bits}))", host.WIDE
-        scratch = TILED_SCRATCH
-    grid = _grid(rows, columns, depth, width, 1, threads)
+    height = min(1 if rows == 1 else 3 if rows <= 3 else host.TILE_ROWS, host.PANEL_SUMS)
+    panels = min(host.PANEL_SUMS // height, 4)
+    grid = _grid(rows, columns, depth, panels * PANEL, 1, threads)
     args: list[Argument] = [x, codes, out, rows, columns, depth, depth, 1, 0, 0, *grid]
     args += [np.zeros(2, np.int64), ranges, units, groups]
-    yield Launch(written_kernel(kernel), args, math.prod(grid), scratch)
+    rounded = min(rows + height, host.ROUNDED_ROWS) * groups * (2 * GROUPS[op.bits] + 8)
+    kernel = written_kernel(f"quantized.make_kernel({op.bits}, {height}, {panels})")
+    yield Launch(kernel, args, math.prod(grid), 4 * height * panels * PANEL + rounded)
 
 
 def _grid(rows: int, columns: int, depth: int, width: int, batch: int, threads: int) -> tuple[int, int]:

@@ -7,23 +7,19 @@ in the thread's scratch memory: the score matrix as a whole never exists.
 import math
 from typing import Any
 
-from glassgrad.plugins.backends.cpu.host import LANES, NARROW, QUERIES, TILE_ROWS
+from glassgrad.plugins.backends.cpu.host import ATTENTION_ROWS, LANES, NARROW, QUERIES
 from glassgrad.plugins.backends.cpu.kernels.arguments import AttentionArguments as At
 from glassgrad.plugins.backends.cpu.kernels.maths import exp, log
+from glassgrad.plugins.backends.cpu.kernels.memory import Width, advance, pointer, splat, store
 from glassgrad.plugins.backends.cpu.kernels.rows import integer_at
 from glassgrad.plugins.backends.cpu.kernels.tiles import make_tile, pack_transposed
 from glassgrad.plugins.backends.cpu.kernels.vectors import (
-    Width,
-    advance,
     cast,
     float32,
     fma,
     helper,
     int32,
     maximum,
-    pointer,
-    splat,
-    store,
     uint32,
     where,
 )
@@ -33,7 +29,8 @@ NO_SCORE = -math.inf
 UNUSED_BITS = 32 - hashing.BITS
 _by_query = Width(QUERIES)
 load_queries, splat_queries, ramp_queries = (_by_query.load, _by_query.splat, _by_query.ramp)
-score_tile, mix_tile = make_tile(QUERIES, padded=True), make_tile(NARROW, padded=False)
+score_tile = make_tile(ATTENTION_ROWS, QUERIES, padded=True)
+mix_tile = make_tile(ATTENTION_ROWS, NARROW, padded=False)
 scramble = helper(hashing.scramble)
 
 
@@ -77,7 +74,7 @@ def _products(out: Any, packed: Any, by_key: Any, keys: int, by_query: Any, coun
     """`out[key, query]` is the dot product of two rows. The queries are left in `packed`, turned over."""
     pack_transposed(packed, QUERIES, by_query[0], by_query[1], count, width)
     rows, stride = by_key
-    for key in range(0, keys, TILE_ROWS):
+    for key in range(0, keys, ATTENTION_ROWS):
         left = advance(rows, key * stride)
         corner = advance(out, key * QUERIES)
         score_tile(corner, QUERIES, left, stride, 1, packed, QUERIES, keys - key, QUERIES, width, False)
@@ -87,7 +84,7 @@ def _products(out: Any, packed: Any, by_key: Any, keys: int, by_query: Any, coun
 def _mix(out: Any, weights: Any, by_key: bool, values: Any, keys: int, count: int, width: int) -> None:
     """Weighted sums of the rows of `values`: written for each query or, if `by_key`, added to each key's."""
     rows, depth, row_step, step = (keys, count, QUERIES, 1) if by_key else (count, keys, 1, QUERIES)
-    for i in range(0, rows, TILE_ROWS):
+    for i in range(0, rows, ATTENTION_ROWS):
         for j in range(0, width, NARROW):
             corner, left = (advance(out[0], i * out[1] + j), advance(weights, i * row_step))
             right, stride = advance(values[0], j), values[1]
@@ -126,7 +123,7 @@ def _settings(args: Any) -> Any:
 
 
 def forward(args: Any, part: int, scratch: int) -> None:
-    """Each part takes a run of the blocks of queries."""
+    """Each part takes a run of the blocks of queries, head by head, so that their keys stay in cache."""
     heads, queries, width, value_width = _sizes(args)
     scale, keep_scale, drop_below = _settings(args)
     packed = pointer(scratch, float32)
@@ -134,7 +131,7 @@ def forward(args: Any, part: int, scratch: int) -> None:
     blocks = (queries + QUERIES - 1) // QUERIES
     jobs = args[At.batch] * blocks * heads
     for job in range(jobs * part // args[At.parts], jobs * (part + 1) // args[At.parts]):
-        batch, query, head = (job // (blocks * heads), job // heads % blocks * QUERIES, job % heads)
+        batch, query, head = job // (blocks * heads), job % blocks * QUERIES, job // blocks % heads
         count, place = (min(queries - query, QUERIES), (batch * heads + head) * queries + query)
         starts, stops, first, keys = _spans(args, batch, query, count, scratch)
         q, k = (head_of(args, At.q, batch, query, head), head_of(args, At.k, batch, first, head))

@@ -6,14 +6,14 @@ import llvmlite.binding as llvm
 import numba
 from numba import types
 
-from glassgrad.plugins.backends.cpu.kernels import maths, vectors
+from glassgrad.plugins.backends.cpu.kernels import maths, memory, vectors
 
 SIGNATURE = types.void(types.CPointer(types.int64), types.int64, types.int64)
 
 
 def machine_code(source: str, symbol: str, machine: llvm.TargetMachine) -> bytes:
-    """Compile the function `kernel` of `source`, which sees the names of `vectors` and `maths`."""
-    names: dict[str, Any] = vars(vectors) | vars(maths)
+    """Compile the function `kernel` of `source`, which sees the names of `vectors`, `memory` and `maths`."""
+    names: dict[str, Any] = vars(vectors) | vars(memory) | vars(maths)
     exec(compile(source, f"<{symbol}>", "exec"), names)
     function = numba.cfunc(SIGNATURE, error_model="numpy")(names["kernel"])
     with numba.core.compiler_lock.global_compiler_lock:

@@ -14,16 +14,8 @@ from numba.extending import intrinsic
 
 from glassgrad.plugins.backends.cpu.host import IS_X86
 from glassgrad.plugins.backends.cpu.kernels.arguments import Control, Program, Step
-from glassgrad.plugins.backends.cpu.kernels.vectors import (
-    I32,
-    I64,
-    Typed,
-    advance,
-    call_llvm,
-    helper,
-    int64,
-    pointer,
-)
+from glassgrad.plugins.backends.cpu.kernels.memory import advance, pointer
+from glassgrad.plugins.backends.cpu.kernels.vectors import I32, I64, Typed, call_llvm, helper, int64
 
 PATIENT_SPINS = 64  # after these, a waiting thread offers its core to other programs
 IDLE_SPINS = 4000  # and after these, a worker with no plan goes to sleep

@@ -4,16 +4,9 @@ from typing import Any
 
 from glassgrad.plugins.backends.cpu.host import DEPTH, LANES, PACKED_FLOATS, STRIP_FLOATS, TILE_ROWS
 from glassgrad.plugins.backends.cpu.kernels.arguments import MatmulArguments as At
-from glassgrad.plugins.backends.cpu.kernels.tiles import make_tile, pack_transposed
-from glassgrad.plugins.backends.cpu.kernels.vectors import (
+from glassgrad.plugins.backends.cpu.kernels.memory import (
     Width,
     advance,
-    float32,
-    fma,
-    fold_add,
-    helper,
-    int64,
-    lane_of,
     load,
     pointer,
     prefetch,
@@ -21,10 +14,13 @@ from glassgrad.plugins.backends.cpu.kernels.vectors import (
     splat,
     store,
 )
+from glassgrad.plugins.backends.cpu.kernels.tiles import make_tile, pack_transposed
+from glassgrad.plugins.backends.cpu.kernels.vectors import float32, fma, fold_add, helper, int64, lane_of
 
 # A transposed `a` is gathered into strips. Each serves two tiles, and together they use whole cache lines.
 STRIP_ROWS, STRIP_WIDTH = 2 * TILE_ROWS, 16
 STRIPS = STRIP_FLOATS // (DEPTH * STRIP_WIDTH)
+UNPACKED_DEPTH = 64  # rows of `b` at a time, which should stay in L1
 AHEAD = 512  # floats: far enough for memory to answer before they are needed
 load_strip = Width(STRIP_WIDTH).load
 
@@ -41,16 +37,14 @@ def block_of(args: Any, part: int, width: int) -> Any:
     return a, c, height, column, length, advance(pointer(args[At.b], float32), offsets[2 * batch + 1])
 
 
-def make_float_packer(width: int) -> Any:
-    """A function that copies `b[k0 : k0 + depth, j0 : j0 + columns]` into panels of `width` columns."""
+def make_packer(width: int) -> Any:
+    """A function that copies `b[:depth, :columns]` into panels of `width` columns."""
     load_panel = Width(width).load
 
     @helper
     def pack(
-        args: Any, b: Any, panels: Any, panel_size: int, k0: int, depth: int, j0: int, columns: int
+        panels: Any, panel_size: int, b: Any, b_step: int, b_column: int, depth: int, columns: int
     ) -> None:
-        b_step, b_column = args[At.b_step], args[At.b_column]
-        b = advance(b, k0 * b_step + j0 * b_column)
         if b_column == 1:
             for k in range(depth):
                 for j in range(0, columns, width):
@@ -74,14 +68,14 @@ def _gather_strips(strips: Any, a: Any, a_step: int, rows: int, depth: int) -> N
             store(strips, at, STRIP_WIDTH, load_strip(a, k * a_step + i, min(rows - i, STRIP_WIDTH)))
 
 
-def make_tiled(width: int, make_packer: Any = make_float_packer) -> Any:
+def make_tiled(width: int) -> Any:
     """The general kernel. A block of `b` is packed into panels that stay in cache, and every row meets it."""
-    tile, pack = make_tile(width, padded=True), make_packer(width)
+    tile, pack = make_tile(TILE_ROWS, width, padded=True), make_packer(width)
 
     def kernel(args: Any, part: int, scratch: int) -> None:
         a, c, rows, first, columns, b = block_of(args, part, width)
         c_row, depth, a_row, a_step = args[At.columns], args[At.depth], args[At.a_row], args[At.a_step]
-        panels = pointer(scratch, float32)
+        b_step, b_column, panels = args[At.b_step], args[At.b_column], pointer(scratch, float32)
         strips = advance(panels, PACKED_FLOATS)
         rounds = max((depth + DEPTH - 1) // DEPTH, 1)
         panel_size = (depth // LANES // rounds + 1) * LANES * width
@@ -89,7 +83,8 @@ def make_tiled(width: int, make_packer: Any = make_float_packer) -> Any:
         for turn in range(blocks * rounds):
             j0, length = share(columns, width, turn // rounds, blocks)
             k0, terms = share(depth, LANES, turn % rounds, rounds)
-            pack(args, b, panels, panel_size, k0, terms, first + j0, length)
+            block = advance(b, k0 * b_step + (first + j0) * b_column)
+            pack(panels, panel_size, block, b_step, b_column, terms, length)
             for i in range(0, rows, TILE_ROWS):
                 left, row, step = advance(a, i * a_row + k0 * a_step), a_row, 1
                 if a_step != 1:
@@ -101,6 +96,38 @@ def make_tiled(width: int, make_packer: Any = make_float_packer) -> Any:
                 for j in range(0, length, width):
                     right, corner = advance(panels, j // width * panel_size), advance(c, i * c_row + j0 + j)
                     tile(corner, c_row, left, row, step, right, width, rows - i, length - j, terms, k0 > 0)
+
+    return kernel
+
+
+def make_unpacked(width: int) -> Any:
+    """For too few rows to repay packing, against a `b` whose rows are dense: tiles read it where it lies."""
+    tile = make_tile(TILE_ROWS, width, padded=False)
+
+    def kernel(args: Any, part: int, scratch: int) -> None:
+        a, c, rows, first, columns, b = block_of(args, part, width)
+        c_row, depth, a_row, a_step = args[At.columns], args[At.depth], args[At.a_row], args[At.a_step]
+        b_step = args[At.b_step]
+        rounds = max((depth + UNPACKED_DEPTH - 1) // UNPACKED_DEPTH, 1)
+        for turn in range(rounds):
+            k0, terms = share(depth, 1, turn, rounds)
+            for j in range(0, columns, width):
+                right = advance(b, k0 * b_step + first + j)
+                for i in range(0, rows, TILE_ROWS):
+                    left, corner = advance(a, i * a_row + k0 * a_step), advance(c, i * c_row + j)
+                    tile(
+                        corner,
+                        c_row,
+                        left,
+                        a_row,
+                        a_step,
+                        right,
+                        b_step,
+                        rows - i,
+                        columns - j,
+                        terms,
+                        k0 > 0,
+                    )
 
     return kernel
 

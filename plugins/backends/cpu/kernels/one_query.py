@@ -6,22 +6,24 @@ from glassgrad.plugins.backends.cpu.host import LANES
 from glassgrad.plugins.backends.cpu.kernels.arguments import AttentionArguments as At
 from glassgrad.plugins.backends.cpu.kernels.attention import NO_SCORE, bound, clear, float_at, head_of
 from glassgrad.plugins.backends.cpu.kernels.maths import exp, log
-from glassgrad.plugins.backends.cpu.kernels.vectors import (
+from glassgrad.plugins.backends.cpu.kernels.memory import (
     advance,
     first,
+    load,
+    pointer,
+    prefetch,
+    share,
+    splat,
+    store,
+)
+from glassgrad.plugins.backends.cpu.kernels.vectors import (
     float32,
     fma,
     fold_add,
     fold_maximum,
     helper,
     lane_of,
-    load,
     maximum,
-    pointer,
-    prefetch,
-    share,
-    splat,
-    store,
     where,
 )
 

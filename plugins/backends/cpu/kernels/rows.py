@@ -8,16 +8,8 @@ from typing import Any
 from numba import types
 
 from glassgrad.plugins.backends.cpu.host import LANES
-from glassgrad.plugins.backends.cpu.kernels.vectors import (
-    Width,
-    float32,
-    helper,
-    int32,
-    int64,
-    load,
-    pointer,
-    store,
-)
+from glassgrad.plugins.backends.cpu.kernels.memory import Width, load, pointer, store
+from glassgrad.plugins.backends.cpu.kernels.vectors import float32, helper, int32, int64
 
 BYTES = 4 * LANES
 load_bytes = Width(BYTES).load

@@ -10,19 +10,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from glassgrad.plugins.backends.cpu.host import LANES, TILE_ROWS
-from glassgrad.plugins.backends.cpu.kernels.vectors import (
-    I32,
-    I64,
-    Typed,
-    advance,
-    call_llvm,
-    emit_load,
-    emit_store,
-    helper,
-    int64,
-    repeat,
-)
+from glassgrad.plugins.backends.cpu.host import LANES
+from glassgrad.plugins.backends.cpu.kernels.memory import advance, emit_load, emit_store
+from glassgrad.plugins.backends.cpu.kernels.vectors import I32, I64, Typed, call_llvm, helper, int64, repeat
 
 
 def _starts(builder: Any, start: Any, stride: Any, valid: Any, count: int) -> list[Any]:
@@ -32,10 +22,10 @@ def _starts(builder: Any, start: Any, stride: Any, valid: Any, count: int) -> li
     return [builder.gep(start, [builder.mul(row, stride)]) for row in rows]
 
 
-def make_tile(width: int, padded: bool) -> Any:
+def make_tile(height: int, width: int, padded: bool) -> Any:
     """A function for `c[:rows, :columns] (+)= a[:rows, :depth] @ b[:depth, :columns]`.
 
-    It does up to TILE_ROWS rows and `width` columns. Each step loads one row of `b` and multiplies it by
+    It does up to `height` rows and `width` columns. Each step loads one row of `b` and multiplies it by
     one number from each row of `a`. If `b` is `padded`, its rows can be read whole.
     """
     vector = ir.VectorType(ir.FloatType(), LANES)
@@ -44,8 +34,8 @@ def make_tile(width: int, padded: bool) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         c, c_row, a, a_row, a_step, b, b_step, rows, columns, depth, accumulate = values
         left = [builder.sub(columns, I64(chunk)) for chunk in chunks]
-        sums = [[cgutils.alloca_once_value(builder, vector(None)) for _ in chunks] for _ in range(TILE_ROWS)]
-        a_rows = _starts(builder, a, a_row, rows, TILE_ROWS)
+        sums = [[cgutils.alloca_once_value(builder, vector(None)) for _ in chunks] for _ in range(height)]
+        a_rows = _starts(builder, a, a_row, rows, height)
         with cgutils.for_range(builder, depth) as loop:
             b_row = builder.gep(b, [builder.mul(loop.index, b_step)])
             rights = [
