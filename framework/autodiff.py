@@ -5,10 +5,11 @@ from typing import Any
 
 from glassgrad.action import Action, apply
 from glassgrad.context import context, origin, scope
-from glassgrad.creation import as_tensors, ones_like, zeros_like
 from glassgrad.errors import ShapeError, require
+from glassgrad.functions.creation import ones_like, zeros_like
 from glassgrad.op import Op, as_tuple
-from glassgrad.state import Parameter
+from glassgrad.operands import as_tensors
+from glassgrad.parameter import Parameter
 from glassgrad.tensors import Tensor
 
 Visitor = Callable[[Action, Sequence[Tensor], Sequence[Tensor]], None]

@@ -12,10 +12,10 @@ import numpy as np
 
 from glassgrad.backend import Array, Backend, get_backend
 from glassgrad.context import context, origin
-from glassgrad.creation import ON_EVERY_BACKEND, host_array, tensor
 from glassgrad.errors import TraceError, UserError
 from glassgrad.guards import Tracked
-from glassgrad.nn.module import Module
+from glassgrad.module import Module
+from glassgrad.operands import ON_EVERY_BACKEND, host_array, tensor
 from glassgrad.plan import Plan
 from glassgrad.recording import Recording, is_input
 from glassgrad.state import State

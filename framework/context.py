@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from glassgrad.backend import Backend
-    from glassgrad.nn.module import Module
+    from glassgrad.module import Module
     from glassgrad.trace import Trace
 
-_ENGINE = ("glassgrad.nn", "glassgrad.optim", "glassgrad.plugins.ops", "glassgrad.plugins.backends")
+_ENGINE = tuple(
+    f"glassgrad.{name}" for name in ("functions", "nn", "optim", "plugins.ops", "plugins.backends")
+)
 
 
 class Origin(NamedTuple):

@@ -13,8 +13,8 @@ from glassgrad import checkpoint, registry
 from glassgrad.array_files import iter_arrays, map_arrays
 from glassgrad.backend import Backend, use_backend
 from glassgrad.errors import UserError
+from glassgrad.module import Module, require_fit, require_names
 from glassgrad.nn.layers import Linear
-from glassgrad.nn.module import Module, require_fit, require_names
 from glassgrad.nn.quantized import Quantized
 
 

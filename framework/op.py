@@ -14,9 +14,9 @@ from glassgrad import registry
 from glassgrad.action import apply
 from glassgrad.backend import Array, Backend
 from glassgrad.context import scope
-from glassgrad.creation import as_tensors, promoted
 from glassgrad.errors import ShapeError, require
 from glassgrad.examples import Example
+from glassgrad.operands import as_tensors, promoted
 from glassgrad.tensors import Shape, Tensor
 
 Spec = tuple[Shape, np.dtype]

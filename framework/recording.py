@@ -15,8 +15,9 @@ from glassgrad.context import context, origin, scope
 from glassgrad.errors import TraceError
 from glassgrad.guards import Watched, same
 from glassgrad.op import Op
+from glassgrad.parameter import Parameter
 from glassgrad.plan import Plan
-from glassgrad.state import Parameter, State
+from glassgrad.state import State
 from glassgrad.tensors import Tensor
 from glassgrad.trace import Trace
 from glassgrad.trees import flatten, unflatten

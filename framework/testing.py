@@ -11,8 +11,8 @@ import numpy as np
 
 from glassgrad.backend import Backend, use_backend
 from glassgrad.compiler import compile
-from glassgrad.creation import tensor
 from glassgrad.op import Op, as_tuple
+from glassgrad.operands import tensor
 from glassgrad.tensors import Tensor
 
 Function = Callable[..., Any]

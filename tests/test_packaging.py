@@ -35,6 +35,27 @@ def test_imports_point_one_way(layer):
     assert not {file: names for file, names in found.items() if names}
 
 
+def test_the_engine_stands_without_the_library():
+    library = ["nn", "optim", "model", "checkpoint", "array_files", "testing"]
+    files = [*(ROOT / "framework").glob("*.py"), *(ROOT / "framework/passes").glob("*.py")]
+    engine = [file for file in files if file.stem not in [*library, "__init__"]]
+    assert len(engine) > 20
+    for file in engine:
+        assert not forbidden_imports(file.read_bytes(), [f"glassgrad.{name}" for name in library]), file
+
+
+@pytest.mark.parametrize("layer", FORBIDDEN)
+def test_every_public_class_and_function_has_a_docstring(layer):
+    bare = [
+        f"{file}: {node.name}"
+        for file in (ROOT / layer).rglob("*.py")
+        for node in ast.parse(file.read_bytes()).body
+        if isinstance(node, ast.ClassDef | ast.FunctionDef)
+        and not (node.name.startswith("_") or ast.get_docstring(node))
+    ]
+    assert not bare
+
+
 @pytest.mark.parametrize(
     "source",
     ["from glassgrad import plugins", "def f():\n import mlflow.models", "from ..plugins import ops"],

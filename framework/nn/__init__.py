@@ -1,7 +1,9 @@
 """Modules: layers that hold parameters."""
 
+from glassgrad.module import Module
 from glassgrad.nn import functional, init, utils
 from glassgrad.nn.attention import KeysAndValues, KVCache, MultiheadAttention
+from glassgrad.nn.containers import ModuleDict, ModuleList, Sequential
 from glassgrad.nn.functional import Span
 from glassgrad.nn.layers import (
     GELU,
@@ -21,5 +23,4 @@ from glassgrad.nn.layers import (
     SiLU,
     Tanh,
 )
-from glassgrad.nn.module import Module, ModuleDict, ModuleList, Sequential
-from glassgrad.state import Parameter
+from glassgrad.parameter import Parameter

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from glassgrad.creation import arange, where
 from glassgrad.errors import UserError
+from glassgrad.functions.creation import arange, where
+from glassgrad.module import Module
 from glassgrad.nn import functional
 from glassgrad.nn.functional import Span
 from glassgrad.nn.layers import Linear
-from glassgrad.nn.module import Module
 from glassgrad.state import State
 from glassgrad.tensors import Tensor
 

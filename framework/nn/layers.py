@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from glassgrad import ops, registry
-from glassgrad.creation import as_tensors
 from glassgrad.errors import UserError
+from glassgrad.functions.dimensions import sizes
+from glassgrad.module import Module
 from glassgrad.nn import functional, init
-from glassgrad.nn.module import Module
-from glassgrad.state import Parameter
-from glassgrad.tensors import Tensor, sizes
+from glassgrad.operands import as_tensors
+from glassgrad.parameter import Parameter
+from glassgrad.tensors import Tensor
 
 
 class Linear(Module):

@@ -16,9 +16,10 @@ import numpy as np
 
 import glassgrad as gg
 from glassgrad import ops
-from glassgrad.creation import as_tensors, cat, int32, where, zeros
 from glassgrad.errors import UserError
-from glassgrad.nn.module import Module
+from glassgrad.functions.creation import cat, where, zeros
+from glassgrad.module import Module
+from glassgrad.operands import as_tensors, int32
 from glassgrad.state import State
 from glassgrad.tensors import Tensor
 

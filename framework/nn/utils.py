@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from glassgrad import ops
-from glassgrad.creation import constant, stack, tensor
 from glassgrad.errors import UserError
-from glassgrad.state import Parameter
+from glassgrad.functions.creation import stack
+from glassgrad.operands import constant, tensor
+from glassgrad.parameter import Parameter
 from glassgrad.tensors import Tensor
 
 

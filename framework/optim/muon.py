@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from glassgrad.creation import where
+from glassgrad.functions.creation import where
 from glassgrad.optim.optimizer import Group
 from glassgrad.optim.rules import AdamW
-from glassgrad.state import Parameter
+from glassgrad.parameter import Parameter
 from glassgrad.tensors import Tensor
 
 QUINTIC = 3.4445, -4.7750, 2.0315  # steep at 0, so five rounds bring every singular value near 1

@@ -11,12 +11,13 @@ import numpy as np
 from glassgrad.backend import use_backend
 from glassgrad.compiler import compile
 from glassgrad.context import context, scope
-from glassgrad.creation import ones_like
 from glassgrad.errors import UserError
+from glassgrad.functions.creation import ones_like
 from glassgrad.guards import Tracked, Watched
-from glassgrad.nn.module import load_states
+from glassgrad.module import load_states
 from glassgrad.nn.utils import clip_factor, clip_limit, total_norm
-from glassgrad.state import Ledger, Parameter, State
+from glassgrad.parameter import Ledger, Parameter
+from glassgrad.state import State
 from glassgrad.tensors import Tensor
 from glassgrad.trace import check
 

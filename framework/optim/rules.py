@@ -6,7 +6,7 @@ from typing import Any
 from glassgrad import ops
 from glassgrad.errors import UserError
 from glassgrad.optim.optimizer import Group, Optimizer
-from glassgrad.state import Parameter
+from glassgrad.parameter import Parameter
 from glassgrad.tensors import Tensor
 
 

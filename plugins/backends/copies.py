@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from glassgrad import Plan, Tensor
 from glassgrad.action import Action
-from glassgrad.creation import constant
+from glassgrad.operands import constant
 from glassgrad.passes.fuse import Loop
 from glassgrad.passes.layout import Layout, copy_of
 from glassgrad.plugins.ops.views import Ranges, Slice, pieces

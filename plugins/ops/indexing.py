@@ -8,7 +8,7 @@ import numpy as np
 from glassgrad import Example, Op, Tensor, arange, int64, ops, require, where, zeros_like
 from glassgrad.backend import Array
 from glassgrad.examples import integers
-from glassgrad.indexing import in_range
+from glassgrad.functions.indexing import in_range
 from glassgrad.op import Primitive, Spec
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from glassgrad import Example, Tensor, boolean, require, where
 from glassgrad.action import apply
 from glassgrad.backend import Array
-from glassgrad.creation import as_tensors, host_array, promoted
 from glassgrad.examples import booleans, integers
 from glassgrad.op import Pointwise
+from glassgrad.operands import as_tensors, host_array, promoted
 
 
 class Comparison(Pointwise, register=False):

@@ -5,8 +5,8 @@ from typing import Any
 
 from glassgrad import Example, Op, Tensor, arange, cat, int32, ops, require, where
 from glassgrad.context import context
-from glassgrad.creation import as_tensors
 from glassgrad.examples import booleans, integers, positive
+from glassgrad.operands import as_tensors
 
 
 class CrossEntropy(Op):

@@ -5,8 +5,8 @@ from typing import Any
 from glassgrad import Example, Op, Tensor, require
 from glassgrad.action import apply
 from glassgrad.backend import Array
-from glassgrad.creation import as_tensors
 from glassgrad.op import Primitive, Spec, broadcast
+from glassgrad.operands import as_tensors
 
 
 def _rows(x: Tensor) -> Tensor:

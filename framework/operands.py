@@ -1,4 +1,4 @@
-"""Making tensors, and bringing mixed operands to one dtype."""
+"""From numbers and arrays to tensors, and from mixed operands to one dtype."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 import glassgrad as gg
-from glassgrad import ops
 from glassgrad.backend import Backend, get_backend
 from glassgrad.context import context, origin
-from glassgrad.errors import ShapeError, UserError
-from glassgrad.tensors import Tensor, sizes
+from glassgrad.errors import UserError
+from glassgrad.tensors import Tensor
 
 float32, float64 = np.dtype(np.float32), np.dtype(np.float64)
 int32, int64, uint32, boolean = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint32), np.dtype(bool)
@@ -44,7 +43,7 @@ def tensor(data: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
     the result is a `Parameter`.
     """
     if requires_grad:
-        return gg.nn.Parameter(data, dtype)
+        return gg.parameter.Parameter(data, dtype)
     if isinstance(data, Tensor):
         return data.detach().to(dtype or data.dtype)
     if context.trace and isinstance(data, np.ndarray):
@@ -94,76 +93,3 @@ def promoted(values: Sequence[Any], floating: bool = False, beside: Sequence[Any
         if _CATEGORIES[other.kind] > _CATEGORIES[dtype.kind]:
             dtype = other
     return [x.to(dtype) if isinstance(x, Tensor) else constant(x, dtype, backend) for x in values]
-
-
-def full(shape: Sequence[int], value: float, dtype: Any = None, requires_grad: bool = False) -> Tensor:
-    """One value everywhere."""
-    backend = get_backend()
-    number = host_array(value, dtype, backend)
-    filled = ops.expand(constant(number.item(), number.dtype, backend), shape=sizes([shape]))
-    return tensor(filled, requires_grad=requires_grad)
-
-
-def zeros(*shape: Any, dtype: Any = float32, requires_grad: bool = False) -> Tensor:
-    """All zeros."""
-    return full(sizes(shape), 0, dtype, requires_grad)
-
-
-def ones(*shape: Any, dtype: Any = float32, requires_grad: bool = False) -> Tensor:
-    """All ones."""
-    return full(sizes(shape), 1, dtype, requires_grad)
-
-
-def zeros_like(x: Tensor) -> Tensor:
-    """Zeros with the shape, dtype and backend of `x`."""
-    return full_like(x, 0)
-
-
-def ones_like(x: Tensor) -> Tensor:
-    """Ones with the shape, dtype and backend of `x`."""
-    return full_like(x, 1)
-
-
-def full_like(x: Tensor, value: float) -> Tensor:
-    """One value, with the shape, dtype and backend of `x`."""
-    return constant(value, x.dtype, x.backend).expand(x.shape)
-
-
-def eye(size: int, dtype: Any = float32) -> Tensor:
-    """The identity matrix."""
-    return (arange(size).unsqueeze(1) == arange(size)).to(dtype)
-
-
-def arange(start: float, stop: float | None = None, step: float = 1, dtype: Any = None) -> Tensor:
-    """Evenly spaced values, like `range`."""
-    if stop is None:
-        start, stop = 0, start
-    if step == 0:
-        raise UserError(f"arange at {origin()}: the step cannot be 0")
-    counted = ops.arange(count=max(math.ceil((stop - start) / step), 0))
-    if dtype is not None or isinstance(start + stop + step, float | np.floating):
-        counted = counted.to(dtype or float32)
-    return counted if (start, step) == (0, 1) else counted * step + start
-
-
-def linspace(start: float, end: float, steps: int, dtype: Any = float32) -> Tensor:
-    """So many evenly spaced values, both ends included."""
-    return tensor(np.linspace(start, end, steps), dtype)
-
-
-def where(condition: Any, chosen: Any, other: Any) -> Tensor:
-    """`chosen` where `condition` is true, else `other`."""
-    return ops.where(condition, chosen, other)
-
-
-def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Join along an existing dimension."""
-    if not tensors:
-        raise ShapeError(f"cat at {origin()}: there is nothing to join")
-    parts = promoted(tensors)
-    return ops.cat(*parts, dim=parts[0].axis(dim, "cat"))
-
-
-def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Join along a new dimension."""
-    return cat([x.unsqueeze(dim) for x in tensors], dim)

@@ -1,15 +1,21 @@
-"""`x[...]`: Python's subscripts as slices and row look-ups."""
+"""Elements by position: `x[...]`, as slices and row look-ups, and the functions that take positions."""
+
+from __future__ import annotations
 
 import operator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+import glassgrad as gg
 from glassgrad import ops
 from glassgrad.backend import use_backend
 from glassgrad.context import origin
-from glassgrad.creation import arange, as_tensors
-from glassgrad.tensors import Tensor
+from glassgrad.functions.dimensions import axis
+
+if TYPE_CHECKING:
+    from glassgrad.tensors import Tensor
 
 
 class _Chosen(NamedTuple):
@@ -27,11 +33,11 @@ def index(x: Tensor, key: Any) -> Tensor:
 
     parts: list[Any] = []
     for part in key if isinstance(key, tuple) else [key]:
-        if isinstance(part, Tensor | np.ndarray | list | tuple | range | bool):
-            part = as_tensors([x, part])[1]
+        if isinstance(part, gg.Tensor | np.ndarray | list | tuple | range | bool):
+            part = gg.operands.as_tensors([x, part])[1]
             if part.dtype.kind == "f" and part.numel():
                 raise refuse("positions must be integers")
-        if not (isinstance(part, Tensor) and part.dtype.kind == "b"):
+        if not (isinstance(part, gg.Tensor) and part.dtype.kind == "b"):
             parts.append(part)
         elif part.read().array is None:
             raise refuse("a mask would make a plan's shapes depend on the data; use gg.where or masked_fill")
@@ -56,8 +62,8 @@ def index(x: Tensor, key: Any) -> Tensor:
         if isinstance(part, _Chosen):
             if part.among != len(whole):
                 raise refuse(f"a mask of size {part.among} does not fit dimension {len(ranges)}")
-            part = as_tensors([x, part.positions])[1]
-        if isinstance(part, Tensor):
+            part = gg.operands.as_tensors([x, part.positions])[1]
+        if isinstance(part, gg.Tensor):
             lookups[len(shape)] = part.long()
             part = slice(None)
         if isinstance(part, slice):
@@ -94,17 +100,30 @@ def _look_up(x: Tensor, lookups: dict[int, Tensor]) -> Tensor:
 def in_range(ids: Tensor, size: int) -> Tensor:
     """`ids` as int64, through a look-up that raises `IndexError` unless `0 <= id < size`."""
     with use_backend(ids.backend):
-        return arange(size).index_select(0, ids.flatten()).reshape(ids.shape)
+        return gg.arange(size).index_select(0, ids.flatten()).reshape(ids.shape)
 
 
-class Picked(NamedTuple):
-    """What `max` and `min` return along a dimension."""
-
-    values: Tensor
-    indices: Tensor
+def index_select(x: Tensor, dim: int, index: Any) -> Tensor:
+    """The slices along `dim` at a vector of positions."""
+    return _along_rows(x, dim, ops.take_rows, index)
 
 
-def pick(x: Tensor, indices: Tensor, dim: int, keepdim: bool) -> Picked:
-    """The values at one position along `dim`, beside those positions."""
-    both = x.gather(dim, indices), indices
-    return Picked(*(part if keepdim else part.squeeze(dim) for part in both))
+def index_add(x: Tensor, dim: int, index: Any, source: Tensor) -> Tensor:
+    """A copy with `source` added at positions along `dim`. Repeated positions add up."""
+    return _along_rows(x, dim, ops.add_rows, index, source)
+
+
+def index_copy(x: Tensor, dim: int, index: Any, source: Tensor) -> Tensor:
+    """A copy with `source` put at positions along `dim`. Of repeated positions, the last wins."""
+    return _along_rows(x, dim, ops.put_rows, index, source)
+
+
+def _along_rows(x: Tensor, dim: int, op: Callable[..., Tensor], index: Any, *source: Tensor) -> Tensor:
+    if axis(x, dim, op.__name__) == 0:
+        return op(x, index, *source)
+    return op(x.transpose(0, dim), index, *(y.transpose(0, dim) for y in source)).transpose(0, dim)
+
+
+def gather(x: Tensor, dim: int, index: Any) -> Tensor:
+    """For dim 1, `out[i, j] = x[i, index[i, j]]`."""
+    return ops.gather(x, index, dim=axis(x, dim, "gather"))
