@@ -27,6 +27,21 @@ def test_matmul_of_any_size_and_layout(seed):
     np.testing.assert_allclose(on("cpu", product, a, b, threads=1 + seed % 5), exact, atol=2e-5 * depth**0.5)
 
 
+@pytest.mark.parametrize("rows", [6, 7, 16, 17, 33, 36, 37, 70, 256])
+@pytest.mark.parametrize("turned", [False, True])
+def test_few_rows_against_a_batch_of_weights(rows, turned):
+    rng = np.random.default_rng(rows)
+    a = rng.standard_normal((2, rows, 521), np.float32)
+    b = rng.standard_normal((2, 531, 521) if turned else (2, 521, 531), np.float32)
+
+    def product(a, b):
+        return a @ (b.mT if turned else b)
+
+    alone, shared = (on("cpu", product, a, b, threads=threads) for threads in (1, 5))
+    np.testing.assert_allclose(alone, product(a.astype(float), b.astype(float)), atol=2e-5 * 521**0.5)
+    np.testing.assert_array_equal(shared, alone)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_attention_with_any_spans(seed):
     rng = np.random.default_rng(seed)

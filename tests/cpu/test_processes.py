@@ -59,6 +59,9 @@ def test_narrower_vectors(cpu, features, lanes):
 from glassgrad.plugins.backends.cpu import host
 from glassgrad import testing
 testing.check_op(gg.registry.ops["quantized_linear"])
+for rows in (7, 29):
+    arrays = [np.random.default_rng(0).standard_normal((count, 75)) for count in (rows, 83)]
+    testing.check_backend(lambda x, weight: x @ weight.T, arrays)
 print(host.LANES, np.abs(train("cpu") - train("numpy")).max())"""
     used, error = python(code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features).split()
     assert int(used) == lanes

@@ -1,5 +1,6 @@
 """What this processor offers. Numba's `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` choose another target."""
 
+import math
 import os
 
 import llvmlite.binding as llvm
@@ -18,6 +19,8 @@ REGISTERS = 32 if HAS_MASKS or not IS_X86 else 16
 TILE_ROWS = 6
 WIDE = LANES * REGISTERS // 8
 NARROW = LANES * 2
+NARROW_ROWS = 8 if HAS_MASKS else TILE_ROWS  # a narrow tile has registers to spare
+TURNED_COLUMNS = math.lcm(NARROW_ROWS, LANES)  # whole tiles, and whole squares to turn back
 PACKED_FLOATS = 96 * 1024  # of the right matrix at a time: it should stay in the L2 cache
 DEPTH = 512  # terms of a sum at a time: a tile's rows of the left matrix should stay in L1
 STRIP_FLOATS = 4 * 16 * DEPTH  # of a transposed left matrix at a time
@@ -25,7 +28,6 @@ STRIP_FLOATS = 4 * 16 * DEPTH  # of a transposed left matrix at a time
 PANEL_SUMS = {16: 24, 8: 5, 4: 2}[LANES] if IS_X86 else 3
 ROUNDED_ROWS = 60  # of its input at a time
 QUERIES = 16  # that attention takes together, one in each lane
-ATTENTION_ROWS = 8 if LANES == QUERIES else TILE_ROWS  # its tiles are narrow, so they may be higher
 
 
 def usable_cores() -> int:

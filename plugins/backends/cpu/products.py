@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,18 @@ from glassgrad.plugins.backends.cpu.launch import Argument, Launch, parts_for, w
 from glassgrad.plugins.backends.nest import merge_dimensions
 
 MULTIPLIES_PER_UNIT = 32  # that a matmul does in the time of one simple operation on an element
-FEW_ROWS = 4  # up to here, packing the weights would cost more than the product
-MOST_DOTTED_ROWS = 18  # and up to here, with long rows
-MOST_UNPACKED_ROWS = 36
+MOST_DOTTED_ROWS, MOST_UNPACKED_ROWS, MOST_TURNED_ROWS = 6, 36, 256  # for the kernels of `thin`
+MOST_TURNED_FLOATS = 2**20
 TILED_SCRATCH = 4 * (host.PACKED_FLOATS + 2 * host.STRIP_FLOATS)
+
+
+class Choice(NamedTuple):
+    """A kernel, the columns that it takes at a time, and its scratch bytes."""
+
+    kernel: str
+    width: int
+    scratch: int = 0
+    splits_rows: bool = True
 
 
 def matmul(plan: Plan, action: Action, threads: int) -> Iterator[Launch]:
@@ -36,17 +44,27 @@ def matmul(plan: Plan, action: Action, threads: int) -> Iterator[Launch]:
     places = np.indices(batch).reshape(len(batch), math.prod(batch)).T
     offsets = np.ascontiguousarray(places @ np.array([a_batch, b_batch], np.int64).T, np.int64)
 
-    # Each dot product ends in a sum across lanes, which only a long one repays.
-    if rows <= max(FEW_ROWS, min(depth // 32, MOST_DOTTED_ROWS)) and a_step == 1 and b_step == 1:
-        kernel, width = "matmul.dot_products", host.LANES
-    else:
-        wasteful = -columns % host.WIDE - -columns % host.NARROW > columns / 8
-        width = host.NARROW if wasteful else host.WIDE
-        maker = "make_unpacked" if rows <= MOST_UNPACKED_ROWS and b_column == 1 else "make_tiled"
-        kernel = f"matmul.{maker}({width})"
-    grid = _grid(rows, columns, depth, width, len(offsets), threads)
+    choice = _choose(rows, columns, depth, along_both=a_step == b_step == 1, dense_b=b_column == 1)
+    grid = _grid(rows, columns, depth, choice, len(offsets), threads)
     args: list[Argument] = [a, b, out, rows, columns, depth, a_row, a_step, b_step, b_column, *grid, offsets]
-    yield Launch(written_kernel(kernel), args, len(offsets) * math.prod(grid), TILED_SCRATCH)
+    yield Launch(written_kernel(choice.kernel), args, len(offsets) * math.prod(grid), choice.scratch)
+
+
+def _choose(rows: int, columns: int, depth: int, along_both: bool, dense_b: bool) -> Choice:
+    """By shape and layout alone. `along_both` says that each sum's terms are adjacent in `a` and in `b`."""
+    if along_both and rows <= MOST_DOTTED_ROWS:
+        return Choice("thin.dot_products", host.LANES)
+    if along_both and rows <= min(
+        MOST_TURNED_ROWS, depth // 2, columns // 2, MOST_TURNED_FLOATS // max(depth, 1)
+    ):
+        lanes = host.LANES if rows < 2 * host.NARROW and -rows % host.NARROW >= host.LANES else host.NARROW
+        floats = (rows + lanes) * (depth + host.LANES) + host.TURNED_COLUMNS * lanes
+        return Choice(f"thin.make_turned({lanes})", host.TURNED_COLUMNS, 4 * floats, splits_rows=False)
+    wasteful = -columns % host.WIDE - -columns % host.NARROW > columns / 8
+    width = host.NARROW if wasteful else host.WIDE
+    if dense_b and rows <= MOST_UNPACKED_ROWS:
+        return Choice(f"thin.make_unpacked({width})", width)
+    return Choice(f"matmul.make_tiled({width})", width, TILED_SCRATCH)
 
 
 def quantized_linear(plan: Plan, action: Action, threads: int) -> Iterator[Launch]:
@@ -56,18 +74,21 @@ def quantized_linear(plan: Plan, action: Action, threads: int) -> Iterator[Launc
     rows, columns, depth, groups = math.prod(x.shape[:-1]), op.rows, x.shape[-1], ranges.shape[1]
     height = min(1 if rows == 1 else 3 if rows <= 3 else host.TILE_ROWS, host.PANEL_SUMS)
     panels = min(host.PANEL_SUMS // height, 4)
-    grid = _grid(rows, columns, depth, panels * PANEL, 1, threads)
+    rounded = min(rows + height, host.ROUNDED_ROWS) * groups * (2 * GROUPS[op.bits] + 8)
+    width = panels * PANEL
+    choice = Choice(
+        f"quantized.make_kernel({op.bits}, {height}, {panels})", width, 4 * height * width + rounded
+    )
+    grid = _grid(rows, columns, depth, choice, 1, threads)
     args: list[Argument] = [x, codes, out, rows, columns, depth, depth, 1, 0, 0, *grid]
     args += [np.zeros(2, np.int64), ranges, units, groups]
-    rounded = min(rows + height, host.ROUNDED_ROWS) * groups * (2 * GROUPS[op.bits] + 8)
-    kernel = written_kernel(f"quantized.make_kernel({op.bits}, {height}, {panels})")
-    yield Launch(kernel, args, math.prod(grid), 4 * height * panels * PANEL + rounded)
+    yield Launch(written_kernel(choice.kernel), args, math.prod(grid), choice.scratch)
 
 
-def _grid(rows: int, columns: int, depth: int, width: int, batch: int, threads: int) -> tuple[int, int]:
+def _grid(rows: int, columns: int, depth: int, choice: Choice, batch: int, threads: int) -> tuple[int, int]:
     """Cut each product into rows by columns, so that the slowest part is the quickest it can be."""
     work = batch * max(rows, 16) * columns * depth / MULTIPLIES_PER_UNIT
-    parts, panels = math.ceil(parts_for(work, threads, threads) / batch), math.ceil(columns / width)
+    parts, panels = math.ceil(parts_for(work, threads, threads) / batch), math.ceil(columns / choice.width)
 
     def time(grid: tuple[int, int]) -> float:
         tiles = math.ceil(rows / host.TILE_ROWS / grid[0])
@@ -75,5 +96,5 @@ def _grid(rows: int, columns: int, depth: int, width: int, batch: int, threads: 
         reading = 0.1  # and the left rows, which another core may hold, as much as this many panels
         return (tiles * host.TILE_ROWS + packing) * (math.ceil(panels / grid[1]) + reading)
 
-    most_rows = math.ceil(rows / host.TILE_ROWS)
+    most_rows = math.ceil(rows / host.TILE_ROWS) if choice.splits_rows else 1
     return min(((n, min(parts // n, panels)) for n in range(min(parts, most_rows), 0, -1)), key=time)

@@ -7,7 +7,7 @@ in the thread's scratch memory: the score matrix as a whole never exists.
 import math
 from typing import Any
 
-from glassgrad.plugins.backends.cpu.host import ATTENTION_ROWS, LANES, NARROW, QUERIES
+from glassgrad.plugins.backends.cpu.host import LANES, NARROW, NARROW_ROWS, QUERIES
 from glassgrad.plugins.backends.cpu.kernels.arguments import AttentionArguments as At
 from glassgrad.plugins.backends.cpu.kernels.maths import exp, log
 from glassgrad.plugins.backends.cpu.kernels.memory import Width, advance, pointer, splat, store
@@ -29,8 +29,8 @@ NO_SCORE = -math.inf
 UNUSED_BITS = 32 - hashing.BITS
 _by_query = Width(QUERIES)
 load_queries, splat_queries, ramp_queries = (_by_query.load, _by_query.splat, _by_query.ramp)
-score_tile = make_tile(ATTENTION_ROWS, QUERIES, padded=True)
-mix_tile = make_tile(ATTENTION_ROWS, NARROW, padded=False)
+score_tile = make_tile(NARROW_ROWS, QUERIES, padded=True)
+mix_tile = make_tile(NARROW_ROWS, NARROW, padded=False)
 scramble = helper(hashing.scramble)
 
 
@@ -74,7 +74,7 @@ def _products(out: Any, packed: Any, by_key: Any, keys: int, by_query: Any, coun
     """`out[key, query]` is the dot product of two rows. The queries are left in `packed`, turned over."""
     pack_transposed(packed, QUERIES, by_query[0], by_query[1], count, width)
     rows, stride = by_key
-    for key in range(0, keys, ATTENTION_ROWS):
+    for key in range(0, keys, NARROW_ROWS):
         left = advance(rows, key * stride)
         corner = advance(out, key * QUERIES)
         score_tile(corner, QUERIES, left, stride, 1, packed, QUERIES, keys - key, QUERIES, width, False)
@@ -84,7 +84,7 @@ def _products(out: Any, packed: Any, by_key: Any, keys: int, by_query: Any, coun
 def _mix(out: Any, weights: Any, by_key: bool, values: Any, keys: int, count: int, width: int) -> None:
     """Weighted sums of the rows of `values`: written for each query or, if `by_key`, added to each key's."""
     rows, depth, row_step, step = (keys, count, QUERIES, 1) if by_key else (count, keys, 1, QUERIES)
-    for i in range(0, rows, ATTENTION_ROWS):
+    for i in range(0, rows, NARROW_ROWS):
         for j in range(0, width, NARROW):
             corner, left = (advance(out[0], i * out[1] + j), advance(weights, i * row_step))
             right, stride = advance(values[0], j), values[1]

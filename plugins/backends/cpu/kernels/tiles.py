@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from glassgrad.plugins.backends.cpu.host import LANES
-from glassgrad.plugins.backends.cpu.kernels.memory import advance, emit_load, emit_store
+from glassgrad.plugins.backends.cpu.kernels.memory import advance, emit_load, emit_prefetch, emit_store
 from glassgrad.plugins.backends.cpu.kernels.vectors import I32, I64, Typed, call_llvm, helper, int64, repeat
 
 
@@ -22,11 +22,12 @@ def _starts(builder: Any, start: Any, stride: Any, valid: Any, count: int) -> li
     return [builder.gep(start, [builder.mul(row, stride)]) for row in rows]
 
 
-def make_tile(height: int, width: int, padded: bool) -> Any:
+def make_tile(height: int, width: int, padded: bool, streams: bool = False) -> Any:
     """A function for `c[:rows, :columns] (+)= a[:rows, :depth] @ b[:depth, :columns]`.
 
     It does up to `height` rows and `width` columns. Each step loads one row of `b` and multiplies it by
-    one number from each row of `a`. If `b` is `padded`, its rows can be read whole.
+    one number from each row of `a`. If `b` is `padded`, its rows can be read whole. If `a` `streams`
+    from memory, the rows that follow these are asked for on the way.
     """
     vector = ir.VectorType(ir.FloatType(), LANES)
     chunks = range(0, width, LANES)
@@ -38,6 +39,8 @@ def make_tile(height: int, width: int, padded: bool) -> Any:
         a_rows = _starts(builder, a, a_row, rows, height)
         with cgutils.for_range(builder, depth) as loop:
             b_row = builder.gep(b, [builder.mul(loop.index, b_step)])
+            if streams:
+                emit_prefetch(builder, a, builder.mul(builder.add(a_row, loop.index), I64(height)))
             rights = [
                 emit_load(builder, b_row, I64(at), None if padded else n, LANES)
                 for at, n in zip(chunks, left)
@@ -75,11 +78,11 @@ def make_tile(height: int, width: int, padded: bool) -> Any:
     return tile
 
 
-@intrinsic
-def _transpose(
-    _: Any, target: Any, target_row: Any, source: Any, source_row: Any, rows: Any, columns: Any
-) -> Typed:
-    """Copy up to LANES x LANES values, turned over. Interleaving halves log2(LANES) times does that."""
+def make_transposer(padded: bool) -> Any:
+    """A function for `target[k, i] = source[i, k]`, for up to LANES `rows` and `columns` of the source.
+
+    Interleaving halves log2(LANES) times does that. If the target is `padded`, a whole square is written.
+    """
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         target, target_row, source, source_row, rows, columns = values
@@ -93,9 +96,19 @@ def _transpose(
                 builder.shuffle_vector(a, b, order) for a, b in zip(block, block[half:]) for order in orders
             ]
         for number, row in enumerate(block):
-            emit_store(builder, target, builder.mul(I64(number), target_row), None, row)
+            count = builder.select(builder.icmp_signed("<", I64(number), columns), rows, I64(0))
+            emit_store(builder, target, builder.mul(I64(number), target_row), None if padded else count, row)
 
-    return types.void(target, int64, source, int64, int64, int64), lower
+    @intrinsic
+    def transpose(
+        _: Any, target: Any, target_row: Any, source: Any, source_row: Any, rows: Any, columns: Any
+    ) -> Typed:
+        return types.void(target, int64, source, int64, int64, int64), lower
+
+    return transpose
+
+
+_transpose = make_transposer(padded=True)
 
 
 @helper
