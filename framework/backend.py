@@ -48,7 +48,7 @@ class Backend(ABC):
     def bind(self, plan: Plan) -> Replay:
         """Make the function that runs a plan: from inputs to new output arrays, updating state.
 
-        An input is an array or, at `plan.passed_states`, the `State` that stands for the traced one.
+        An input is an array, or a `State` that was passed as an argument: see `plan.actual`.
         """
 
     def stage(self, values: np.ndarray) -> Array:

@@ -32,6 +32,11 @@ class Origin(NamedTuple):
         """The module, while it lives."""
         return self.within() if self.within else None
 
+    @property
+    def path(self) -> str:
+        """Where the module sits in its model; empty at the top."""
+        return "" if self.module is None else self.module.path
+
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 

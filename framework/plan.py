@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from glassgrad.action import Action
 from glassgrad.backend import Array, Replay
@@ -30,7 +30,7 @@ class Plan:
         self.actions = trace.actions
         self.inputs, self.outputs = list(inputs), list(outputs)
         self.reads, self.writes = dict(trace.reads), dict(trace.writes)
-        self.passed_states = [number for number, x in enumerate(inputs) if isinstance(x, State)]
+        self._passed = {x: number for number, x in enumerate(inputs) if isinstance(x, State)}
         self.layouts: dict[Tensor, Layout] = {}  # of views; any other tensor fills a buffer of its own
         self.places: dict[Tensor, Place] = {}  # of buffers
         self.arena_bytes = 0
@@ -73,14 +73,18 @@ class Plan:
         """The size of all the state that the plan reads or writes."""
         return sum(state.numel() * state.dtype.itemsize for state in self.reads | self.writes)
 
+    def actual(self, state: State, inputs: Sequence[Any]) -> State:
+        """The state that a replay means by one of `reads` or `writes`: itself, unless it is an argument."""
+        return inputs[self._passed[state]] if state in self._passed else state
+
     def run(self, arrays: Sequence[Array | State]) -> list[Tensor]:
         """Replay. Kernels are bound, and memory is taken, the first time."""
         if self._replay is None:
             self._replay = self.backend.bind(copy.copy(self))  # a cycle would keep dropped weights alive
         for state in filter(_is_borrowed, self.writes):
             state.release()
-        if self.passed_states:
-            self._release([arrays[number] for number in self.passed_states])
+        if self._passed:
+            self._release([arrays[number] for number in self._passed.values()])
         return [Tensor(x.shape, x.dtype, self.backend, y) for x, y in zip(self.outputs, self._replay(arrays))]
 
     def _release(self, passed: list[State]) -> None:
@@ -108,7 +112,6 @@ class Plan:
 
         def line(action: Action) -> str:
             call = f"{listed(action.outputs)} = {action.op}({listed(action.inputs)})"
-            module = getattr(action.origin.module, "path", "")
-            return f"{call:<70} # {action.outputs[0].describe()} {module} {action.origin}"
+            return f"{call:<70} # {action.outputs[0].describe()} {action.origin.path} {action.origin}"
 
         return [*map(line, self.actions), f"return {listed(self.outputs)}"]

@@ -25,9 +25,8 @@ class NanGuard(Backend):
 
     def bind(self, plan: Plan) -> Replay:
         def replay(inputs: Sequence[Any]) -> list[np.ndarray]:
-            passed = {plan.inputs[number]: inputs[number] for number in plan.passed_states}
             arrays = {x: given for x, given in zip(plan.inputs, inputs) if not isinstance(given, State)}
-            arrays |= {old: passed.get(state, state).storage() for state, old in plan.reads.items()}
+            arrays |= {old: plan.actual(state, inputs).storage() for state, old in plan.reads.items()}
 
             def value(x: Tensor) -> Tensor:
                 return Tensor(x.shape, x.dtype, self, arrays.get(x, x.array))
@@ -36,16 +35,14 @@ class NanGuard(Backend):
                 given = [value(x) for x in action.inputs]
                 made = self.execute(action.op, given)
                 if _has_nan(made) and not _has_nan(given):
-                    module = action.origin.module.path if action.origin.module else ""
-                    raise UserError(
-                        f"{action.op} made a NaN in {module or 'the top level'}, at {action.origin}"
-                    )
+                    module = action.origin.path or "the top level"
+                    raise UserError(f"{action.op} made a NaN in {module}, at {action.origin}")
                 arrays.update(zip(action.outputs, (x.array for x in made)))
 
             # Copy every result before writing any: one may be a view of state that is about to change.
             results = [self.upload(value(x).array) for x in plan.results]
             for state, result in zip(plan.writes, results):
-                self.write(passed.get(state, state).storage(), result)
+                self.write(plan.actual(state, inputs).storage(), result)
             return results[len(plan.writes) :]
 
         return replay

@@ -72,7 +72,8 @@ class Fused(Op, register=False):
     loop: Loop
 
     def __repr__(self) -> str:
-        return f"fused[{' '.join(member.op.name for member in self.loop.members)}]"
+        names = ["arange"] * len(self.loop.counters) + [member.op.name for member in self.loop.members]
+        return f"fused[{' '.join(names)}]"
 
     def evaluate(self, backend: Backend, inputs: Sequence[Tensor]) -> list[Tensor]:
         """What the loop means: its members, one after another."""

@@ -1,12 +1,12 @@
 """A fused loop laid out for a code generator: its sizes, each operand's strides, and its sweeps."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Literal
 
 import numpy as np
 
-from glassgrad import Plan, Tensor
+from glassgrad import Plan, Tensor, UserError
 from glassgrad.action import Action
 from glassgrad.op import Reduction
 from glassgrad.passes.fuse import Loop, Partial
@@ -57,9 +57,13 @@ class Nest:
         for x, member in self.makers.items():
             self.ready[x] = self.sweep_of(member) + (self.roles[x] == "fold_row")
 
+        self.operands = list(dict.fromkeys([*loop.inputs, *loop.counters, *loop.outputs]))
+        values = dict.fromkeys([*loop.inputs, *loop.counters, *self.makers, *loop.outputs])
+        self.names = {x: f"v{number}" for number, x in enumerate(values)}
+
         shape = loop.shape or (1,)
-        operands = [*loop.inputs, *loop.counters, *(x for x in loop.outputs if not self.crosses_rows(x))]
-        strides = [list(stretched(x.shape, plan.layout(x).strides, shape)) for x in operands]
+        indexed = [x for x in self.operands if not self.crosses_rows(x)]
+        strides = [list(stretched(x.shape, plan.layout(x).strides, shape)) for x in indexed]
         self.is_pointwise = all(role == "element" for role in self.roles.values())
         if self.is_pointwise:
             self.sizes, steps = merge_dimensions(list(shape), strides)
@@ -68,7 +72,7 @@ class Nest:
             self.sizes, steps = [*outer, shape[-1]], [[*a, b[-1]] for a, b in zip(steps, strides)]
         if len(self.sizes) == 1:
             self.sizes, steps = [1, *self.sizes], [[0, *step] for step in steps]
-        self.strides = dict(zip(operands, steps))
+        self.strides = dict(zip(indexed, steps))
         self.rows, self.columns = math.prod(self.sizes[:-1]), self.sizes[-1]
 
     def _role(self, member: Action) -> Role:
@@ -93,6 +97,15 @@ class Nest:
     def combiner(self, x: Tensor) -> str:
         """The primitive that folds one more value into the reduction `x`."""
         return _COMBINERS[reduction_of(self.makers[x]).name]
+
+    def spelled(self, member: Action, spellings: Mapping[str, str], **fields: object) -> str:
+        """A member as an expression of its inputs' names, in a backend's language."""
+        if member.op.name not in spellings:
+            backend = member.outputs[0].backend.name
+            raise UserError(
+                f"backend {backend} has no spelling for the primitive {member.op.name}; write it in other ops"
+            )
+        return spellings[member.op.name].format(*map(self.names.get, member.inputs), **fields)
 
     def sweep_of(self, member: Action) -> int:
         """The sweep in which a member's inputs are all there."""

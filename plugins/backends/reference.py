@@ -100,12 +100,12 @@ class Interpreter:
 
     def __init__(self, backend: NumpyBackend, plan: Plan, inputs: Sequence[Any]) -> None:
         self.backend, self.plan = backend, plan
-        self.states = {plan.inputs[number]: inputs[number] for number in plan.passed_states}
+        self.given = inputs
         self.inputs = list(map(backend.dense, inputs))
         self.outputs = [aligned_empty(x.shape, x.dtype) for x in plan.outputs]
         self.arena = backend.arena(plan.arena_bytes)
         self.buffers = dict(zip(plan.inputs, self.inputs))
-        self.buffers |= {old: self.states.get(state, state).storage() for state, old in plan.reads.items()}
+        self.buffers |= {old: plan.actual(state, inputs).storage() for state, old in plan.reads.items()}
 
     def allocate(self, buffer: Tensor) -> np.ndarray:
         """The memory that the plan gives a buffer, or new memory if it gives none."""
@@ -143,5 +143,5 @@ class Interpreter:
             return self.outputs
         results = [self.backend.upload(self.view(x)) for x in self.plan.results]
         for state, value in zip(self.plan.writes, results):
-            self.states.get(state, state).storage()[...] = value
+            self.plan.actual(state, self.given).storage()[...] = value
         return results[len(self.plan.writes) :]

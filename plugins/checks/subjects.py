@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
-from glassgrad import UserError, registry
+from glassgrad import UserError, use_backend
 from glassgrad.plugins.checks.findings import Finding
 from glassgrad.plugins.checks.inventory import REGISTRIES
 from glassgrad.plugins.checks.kinds import KINDS, check
@@ -20,8 +20,8 @@ def check_all(
     process of its own that gets `seconds`, and the plugins that it defines are checked.
     """
     for backend in backends:
-        if backend not in registry.backends:
-            raise UserError(registry.backends.unknown(backend))
+        with use_backend(backend):  # one that was asked for, and cannot run, is an error and not a skip
+            pass
     subjects = [subject for name in names for subject in _subjects(name)]  # refuse a typo before any work
     everything = [(kind, name) for kind in KINDS for name in REGISTRIES[kind]]
     wanted = [(kind, name) for kind, name in everything if kind != "backend" or name in (backends or [name])]

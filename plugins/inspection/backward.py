@@ -8,7 +8,6 @@ import numpy as np
 
 from glassgrad import Tensor, autodiff
 from glassgrad.action import Action
-from glassgrad.plugins.inspection.queue import module_path
 
 MOST_SHOWN = 6  # elements of a tensor that is written out in full
 
@@ -30,7 +29,7 @@ class BackwardStep:
     sent: Sequence[Tensor | None]  # this action's share of each input's gradient; None if it needs none
 
     def __repr__(self) -> str:
-        lines = [f"{self.action.op}  # {module_path(self.action) or self.action.origin}"]
+        lines = [f"{self.action.op}  # {self.action.origin.path or self.action.origin}"]
         for output, grad in zip(self.action.outputs, self.received):
             lines.append(f"  output   {brief(output)}  gets gradient {brief(grad)}")
         for place, (x, share) in enumerate(zip(self.action.inputs, self.sent)):

@@ -14,7 +14,6 @@ from glassgrad import Tensor, UserError, autodiff
 from glassgrad.action import Action
 from glassgrad.op import View
 from glassgrad.plugins.inspection.backward import BackwardStep, brief
-from glassgrad.plugins.inspection.queue import module_path
 from glassgrad.plugins.ops.views import Split
 
 if TYPE_CHECKING:
@@ -62,7 +61,7 @@ def _paths(actions: list[Action]) -> dict[Action, Path]:
     """Each action's module. Rearranging the result of a distant module counts as that module's work."""
     paths: dict[Action, Path] = {}
     for action in actions:
-        path = paths[action] = tuple(filter(None, module_path(action).split(".")))
+        path = paths[action] = tuple(filter(None, action.origin.path.split(".")))
         if isinstance(action.op, View | Split) and (maker := action.inputs[0].action):
             source = paths[maker]
             if source[: len(path)] == path and len(_shown(source)) > len(_shown(path)) + 1:

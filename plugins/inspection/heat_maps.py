@@ -11,7 +11,6 @@ import numpy as np
 import glassgrad as gg
 from glassgrad import Tensor, UserError
 from glassgrad.context import context
-from glassgrad.plugins.inspection.queue import module_path
 from glassgrad.plugins.inspection.specimens import evaluating
 from glassgrad.plugins.ops.attention import Attention
 
@@ -75,7 +74,7 @@ def _weights(model: Any, argument: Any) -> list[tuple[str, bool, Tensor]]:
         if isinstance(action.op, Attention):
             q, k, _, start, stop = action.inputs[:5]
             cross = getattr(action.origin.module, "cross", False) is True
-            found.append((module_path(action), cross, action.op.scores(q, k, start, stop).softmax(-1)))
+            found.append((action.origin.path, cross, action.op.scores(q, k, start, stop).softmax(-1)))
     return found
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import glassgrad as gg
 from glassgrad import Plan, State, Tensor, UserError, nn
-from glassgrad.action import Action
 
 
 @dataclass(frozen=True)
@@ -66,11 +65,6 @@ def fork(plan: Plan) -> Plan:
     twin = copy.copy(plan)
     vars(twin).update({name: x.copy() for name, x in vars(plan).items() if isinstance(x, list | dict)})
     return twin
-
-
-def module_path(action: Action) -> str:
-    """The path of the module that an action came from; empty at the top."""
-    return "" if action.origin.module is None else action.origin.module.path
 
 
 def kernel_source(plan: Plan, number: int) -> str:

@@ -14,7 +14,7 @@ from glassgrad.autodiff import Gradient
 from glassgrad.op import Pointwise, Reduction
 from glassgrad.passes.fuse import Fused, Partial
 from glassgrad.plugins.backends.attention import AttentionCall
-from glassgrad.plugins.inspection.queue import fork, module_path, stages
+from glassgrad.plugins.inspection.queue import fork, stages
 from glassgrad.plugins.ops.attention import Attention
 from glassgrad.trees import flatten
 
@@ -107,8 +107,8 @@ def profile(
             f"backend {backend.name} cannot run a plan one action at a time; cpu, cuda and numpy can"
         )
     inputs = _inputs(plan, args)
-    passed = {plan.inputs[number]: inputs[number] for number in plan.passed_states}
-    before = {passed.get(state, state): passed.get(state, state).numpy() for state in plan.writes}
+    written = [plan.actual(state, inputs) for state in plan.writes]
+    before = {state: state.numpy() for state in written}
     for state in before:
         state.release()
     runners, seconds = backend.action_runners(plan, inputs), np.zeros((1 + repeats, len(plan.actions)))
@@ -143,7 +143,7 @@ def _costs(recorded: Plan, plan: Plan, seconds: np.ndarray, inputs: list[Any]) -
         members = (action.op.loop.members if isinstance(action.op, Fused) else []) or [action]
         for member in members:
             name, flops = called.get(id(member.origin), "copy"), _flops(member, pairs)
-            yield Cost(module_path(member), name, member.origin.phase, duration / len(members), flops)
+            yield Cost(member.origin.path, name, member.origin.phase, duration / len(members), flops)
 
 
 def _flops(action: Action, pairs: dict[Tensor, int]) -> int:

@@ -15,7 +15,7 @@ from glassgrad import nn
 from glassgrad.plugins.backends.cpu.launch import Launch
 from glassgrad.plugins.backends.kernels import Kernel
 from glassgrad.plugins.backends.reference import NumpyBackend
-from glassgrad.plugins.checks import check, inventory
+from glassgrad.plugins.checks import check, check_all, inventory
 from glassgrad.plugins.models.lm import LanguageModel
 from glassgrad.plugins.models.mlp import MLP
 from glassgrad.plugins.models.transformer import Transformer
@@ -272,6 +272,8 @@ def test_a_backend_that_cannot_run_here_is_listed_and_skipped(glassgrad):
     assert "absent: unavailable: there is no such device" in glassgrad("plugins")
     assert "skipped backend absent" in (out := glassgrad("check", "absent")) and "no such device" in out
     assert "no such device" in outcomes(Product, "skipped", ["absent"])["backend absent"].detail
+    with pytest.raises(gg.UserError, match="no such device"):
+        list(check_all(["mlp"], ["absent"]))
 
 
 def test_a_backend_that_crashes_as_it_starts_is_broken_and_not_skipped():

@@ -1,6 +1,6 @@
 """Numba source for a fused loop. Every value is a vector; a row's one value fills all the lanes."""
 
-from glassgrad import Plan, Tensor, UserError
+from glassgrad import Plan, Tensor
 from glassgrad.action import Action
 from glassgrad.passes.fuse import Loop
 from glassgrad.plugins.backends.cpu.host import LANES
@@ -43,8 +43,7 @@ class _Writer:
 
     def __init__(self, plan: Plan, nest: Nest, args: list[Argument]) -> None:
         self.plan, self.nest, self.loop, self.args = plan, nest, nest.loop, args
-        tensors = dict.fromkeys([*self.loop.inputs, *self.loop.counters, *nest.makers, *self.loop.outputs])
-        self.names = {x: f"v{number}" for number, x in enumerate(tensors)}
+        self.names = nest.names
         self.outputs = set(self.loop.outputs)
         self.lines: list[str] = []
         self.depth = 1
@@ -66,7 +65,7 @@ class _Writer:
         )
         outer = [f"size{dim}" for dim in range(1, len(nest.sizes) - 1)]
         self.write(*(f"{name} = {self.argument(size)}" for name, size in zip(outer, nest.sizes[1:])))
-        for x in dict.fromkeys([*self.loop.inputs, *self.loop.counters, *self.loop.outputs]):
+        for x in nest.operands:
             self.declare(x)
         crossing = [x for x in nest.makers if nest.crosses_rows(x)]
         for x in crossing:
@@ -131,14 +130,8 @@ class _Writer:
 
     def expression(self, member: Action) -> str:
         (x,) = member.outputs
-        if member.op.name not in SPELLINGS:
-            raise UserError(
-                f"backend cpu has no spelling for the primitive {member.op.name}; write it in other ops"
-            )
         family = "floats" if x.dtype.kind == "f" else "integers"
-        return SPELLINGS[member.op.name].format(
-            *map(self.names.get, member.inputs), dtype=_dtype(x), family=family
-        )
+        return self.nest.spelled(member, SPELLINGS, dtype=_dtype(x), family=family)
 
     def start_fold(self, x: Tensor) -> None:
         name, identity = self.names[x], _identity(self.nest.makers[x])

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from glassgrad import Plan, Tensor, UserError
+from glassgrad import Plan, Tensor
 from glassgrad.action import Action
 from glassgrad.passes.fuse import Loop
 from glassgrad.plugins.backends.cuda.sources import THREADS
@@ -74,8 +74,7 @@ class _Writer:
     def __init__(self, plan: Plan, nest: Nest, pack: int, is_wide: bool) -> None:
         self.plan, self.nest, self.loop, self.pack, self.is_wide = plan, nest, nest.loop, pack, is_wide
         self.each_element = f"UNROLLED for (int i = 0; i < {pack}; ++i)"
-        tensors = dict.fromkeys([*self.loop.inputs, *self.loop.counters, *nest.makers, *self.loop.outputs])
-        self.names = {x: f"v{number}" for number, x in enumerate(tensors)}
+        self.names = nest.names
         self.outputs = set(self.loop.outputs)
         self.args: list[Argument] = []
         self.lines: list[str] = []
@@ -111,7 +110,7 @@ class _Writer:
             f"const int64 first_column = (int64(blockIdx.x) * blockDim.x + threadIdx.x) * {self.pack};",
             f"const int64 column_step = int64(gridDim.x) * blockDim.x * {self.pack};",
         )
-        for x in dict.fromkeys([*self.loop.inputs, *self.loop.counters, *self.loop.outputs]):
+        for x in nest.operands:
             self.declare(x)
         crossing = [x for x in self.loop.outputs if nest.crosses_rows(x)]
         for x in crossing:
@@ -179,13 +178,7 @@ class _Writer:
         return "*(Pack<{0}, {1}>*)({2}_memory + {2}_row + column)".format(x.dtype, self.pack, self.names[x])
 
     def expression(self, member: Action) -> str:
-        if member.op.name not in SPELLINGS:
-            raise UserError(
-                f"backend cuda has no spelling for the primitive {member.op.name}; write it in other ops"
-            )
-        return SPELLINGS[member.op.name].format(
-            *map(self.names.get, member.inputs), dtype=member.outputs[0].dtype
-        )
+        return self.nest.spelled(member, SPELLINGS, dtype=member.outputs[0].dtype)
 
     def folded(self, way: str, x: Tensor, value: str) -> str:
         return f"fold_{way}<{x.dtype}, {self.nest.combiner(x)}>({value})"

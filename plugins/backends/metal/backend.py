@@ -127,14 +127,13 @@ class MetalBackend(Backend):
         )
 
         def replay(inputs: Sequence[Any]) -> list[Array]:
-            passed = {plan.inputs[number]: inputs[number] for number in plan.passed_states}
-            states = [passed.get(state, state) for state in plan.reads]
+            states = [plan.actual(state, inputs) for state in plan.reads]
             arrays = [self._array(x) for x in (*inputs, *states)]
             with self._on_device():
                 results, faults = function([*arrays, *(x.array for x in constants)])
                 del arrays  # so that MLX may write new state over the old
                 for state, value in zip(plan.writes, results):
-                    passed.get(state, state).storage()[...] = value
+                    plan.actual(state, inputs).storage()[...] = value
                 self.mx.async_eval(results, faults)
                 for fault in faults:
                     self._defer(fault, _raise_bad_index)
