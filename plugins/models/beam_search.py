@@ -6,6 +6,8 @@ import numpy as np
 
 from glassgrad.plugins.models.decoding import Choice
 
+LEAST_ROWS_TO_DROP = 32  # a step of fewer is too quick to repay another plan
+
 
 class Hypothesis(NamedTuple):
     """Tokens without the end token, their score, and whether they ended before the limit."""
@@ -20,12 +22,14 @@ class BeamSearch:
 
     A hypothesis scores its log-probability over `length ** length_penalty`, the end token counted.
     Each sentence has its own limit and stops by its own scores, so its batch cannot change its result.
+    When only a few are still searching, the rows of the others are dropped.
     """
 
     def __init__(self, limits: np.ndarray, beam: int, length_penalty: float, end_id: int) -> None:
         self.limits, self.beam = limits, beam
         self.length_penalty, self.end_id = length_penalty, end_id
         self.best = [Hypothesis(-np.inf, [], False) for _ in limits]
+        self.sentences = np.arange(len(limits))  # those that still have rows
         self.ended = np.zeros(len(limits), int)
         self.searching = self.limits > 0
         self.ids = np.zeros((len(limits) * beam, 0), np.int32)
@@ -33,7 +37,7 @@ class BeamSearch:
         self.totals[:, 0] = 0  # the rows start out alike, so only one of them counts
 
     def choose(self, scores: np.ndarray) -> Choice | None:
-        """Extend the hypotheses, given log-probabilities [sentences * beam, vocabulary]."""
+        """Extend the hypotheses, given log-probabilities [sentences * beam, vocabulary], which it uses up."""
         totals, tokens, parents = self._candidates(scores)
         length = self.ids.shape[1] + 1
         scale = float(length) ** -self.length_penalty
@@ -51,11 +55,23 @@ class BeamSearch:
         leading = self.totals[:, 0] * scale
         for sentence in np.flatnonzero(self.searching & (self.limits == length)):
             self._offer(int(sentence), leading[sentence], self.ids[sentence * self.beam], False)
-        settled = (self.ended >= self.beam) & (leading <= [best.score for best in self.best])
+        settled = (self.ended >= self.beam) & (leading <= [self.best[n].score for n in self.sentences])
         self.searching &= ~settled & (length < self.limits)
         if not self.searching.any():
             return None
+        if parents.size >= LEAST_ROWS_TO_DROP and self.searching.sum() <= len(parents) // 4:
+            staying = np.argsort(~self.searching, kind="stable")[: len(parents) // 4]
+            self._keep(staying)
+            return Choice(tokens[staying].ravel(), parents[staying].ravel())
         return Choice(tokens.ravel(), parents.ravel() if self.beam > 1 else None)
+
+    def _keep(self, places: np.ndarray) -> None:
+        self.ids = self.ids.reshape(len(self.limits), self.beam, -1)[places].reshape(
+            len(places) * self.beam, -1
+        )
+        self.sentences, self.limits, self.ended, self.searching, self.totals = (
+            x[places] for x in (self.sentences, self.limits, self.ended, self.searching, self.totals)
+        )
 
     def _candidates(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each sentence's extensions, best first: their totals, new tokens and parent rows."""
@@ -67,14 +83,18 @@ class BeamSearch:
         tokens = np.take_along_axis(tokens.reshape(totals.shape), order, 1)
         return np.take_along_axis(totals, order, 1), tokens, parents.astype(np.int32)
 
-    def _offer(self, sentence: int, score: float, ids: np.ndarray, ended: bool) -> None:
+    def _offer(self, place: int, score: float, ids: np.ndarray, ended: bool) -> None:
+        sentence = self.sentences[place]
         if score > self.best[sentence].score:
             self.best[sentence] = Hypothesis(float(score), ids.tolist(), ended)
 
 
 def largest(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The `count` largest values of each row and their columns, by repeated argmax, which vectorises."""
-    scores, rows = scores.copy(), np.arange(len(scores))
+    """The `count` largest values of each row and their columns, by repeated argmax, which vectorises.
+
+    They are struck out of `scores`.
+    """
+    rows = np.arange(len(scores))
     values = np.empty((len(scores), count))
     columns = np.empty((len(scores), count), np.int32)
     for rank in range(count):

@@ -11,7 +11,7 @@ class CutShortWarning(UserWarning):
 
 
 class Choice(NamedTuple):
-    """Row i goes on with `tokens[i]`, from the earlier row `parents[i]` if rows change places."""
+    """Row i goes on with `tokens[i]`, from the earlier row `parents[i]` if rows change places or leave."""
 
     tokens: np.ndarray
     parents: np.ndarray | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,6 +43,12 @@ def copy_slots(model: Transformer, caches: Sequence[nn.KVCache], sources: Tensor
         cache.copy_slots(sources, targets)
 
 
+def copy_rows(model: Transformer, old: Sequence[nn.KVCache], new: Sequence[nn.KVCache], rows: Tensor) -> None:
+    """Fill smaller caches from some rows of larger ones."""
+    for source, target in zip(chain(*old), chain(*new)):
+        target.assign(source.index_select(0, rows))
+
+
 class TargetDecoder:
     """Writes `beam` rows for each of `sentences`: the sources, then filler. Beams share their memory."""
 
@@ -63,7 +70,7 @@ class TargetDecoder:
     def advance(self, choice: Choice) -> np.ndarray:
         """Append a token to each row, and score the next."""
         if choice.parents is not None:
-            self._inherit(choice.parents)
+            (self._inherit if len(choice.parents) == self.rows else self._narrow)(choice.parents)
         self.writers[:, self.length] = np.arange(self.rows)
         positions = np.full((self.rows, 1), self.length, np.int32)
         target = Packed(choice.tokens[:, None], positions, np.zeros_like(positions), positions + 1)
@@ -71,6 +78,13 @@ class TargetDecoder:
         return infer(
             next_log_probabilities, self.model, target, self.memories, self.span, self.caches
         ).numpy()
+
+    def _narrow(self, parents: np.ndarray) -> None:
+        """Go on with fewer rows."""
+        self.rows, old = len(parents), self.caches
+        self.caches = self.model.decoder.caches(self.rows, self.writers.shape[1])
+        infer(copy_rows, self.model, old, self.caches, parents)
+        self.writers, self.span = self.writers[parents], nn.Span(*(edge[parents] for edge in self.span))
 
     def _inherit(self, parents: np.ndarray) -> None:
         """Give each row its parent's past. Beams share most of theirs, so only what differs is copied."""

@@ -12,7 +12,7 @@ from glassgrad.plugins.models.decoding import CutShortWarning
 from glassgrad.plugins.models.packing import bucket
 from glassgrad.plugins.models.tokenizers import Characters
 from glassgrad.plugins.models.transformer import Transformer
-from glassgrad.plugins.models.translating import best_hypotheses
+from glassgrad.plugins.models.translating import TargetDecoder, best_hypotheses
 
 pytestmark = pytest.mark.filterwarnings("ignore::glassgrad.plugins.models.decoding.CutShortWarning")
 
@@ -117,6 +117,19 @@ def test_batch_size_does_not_change_the_text(beam):
     assert len(set(alone)) > 5
     assert model.translate(sentences, beam, batch_size=3) == alone
     assert model.translate(sentences, beam, batch_size=20) == alone
+
+
+@pytest.mark.parametrize("beam", [1, 5])
+def test_sentences_that_outlast_their_batch_keep_their_hypotheses(beam, monkeypatch):
+    model, sources = translator(seed=3), random_ids([1] * 13 + [9, 2, 14, 3] + [1] * 15)
+    model.head.bias.assign(-50.0 * (np.arange(LETTERS.size) == LETTERS.end_id))  # so each runs to its limit
+    alone = [best_hypotheses(model, [source], beam, 1.0, None)[0] for source in sources]
+    rows, advance = [], TargetDecoder.advance
+    monkeypatch.setattr(TargetDecoder, "advance", lambda *x: rows.append(len(x[1].tokens)) or advance(*x))
+    together = best_hypotheses(model, sources, beam, 1.0, None)
+    assert rows[-1] <= rows[0] // 4
+    assert [x.ids for x in together] == [x.ids for x in alone]
+    assert [x.score for x in together] == pytest.approx([x.score for x in alone], abs=1e-5)
 
 
 @pytest.mark.parametrize("length_penalty", [0.0, 1.0, 2.0])
