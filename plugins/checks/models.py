@@ -152,7 +152,7 @@ def _cache(model: Any) -> None:
     *source, ids = example = _longest_text(model)
     decoder: TargetDecoder | TextDecoder
     if isinstance(model, Transformer):
-        decoder = TargetDecoder(model, [source[0].tolist()], sentences=1, beam=1, capacity=len(ids) + 1)
+        decoder = TargetDecoder(model, [source[0].tolist()], 1, 1, len(ids) + 1, model.decoder.caches)
         given = 0
     elif isinstance(model, LanguageModel):
         given = min(2, len(ids))

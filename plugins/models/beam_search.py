@@ -49,8 +49,8 @@ class BeamSearch:
         self.ended += closing.sum(1)
 
         kept = np.argsort(ends, axis=1, kind="stable")[:, : self.beam]
-        self.totals, tokens, parents = (np.take_along_axis(x, kept, 1) for x in (totals, tokens, parents))
-        self.ids = np.column_stack([self.ids[parents.ravel()], tokens.ravel()])
+        self.totals, tokens, parents = _in_order(kept, totals, tokens, parents)
+        self.ids = np.concatenate([self.ids[parents.ravel()], tokens.reshape(-1, 1)], axis=1)
 
         leading = self.totals[:, 0] * scale
         for sentence in np.flatnonzero(self.searching & (self.limits == length)):
@@ -80,13 +80,19 @@ class BeamSearch:
         totals = (self.totals.reshape(-1, 1) + values).reshape(len(self.limits), -1)
         order = np.argsort(-totals, axis=1, kind="stable")
         parents = order // each + self.beam * np.arange(len(self.limits))[:, None]
-        tokens = np.take_along_axis(tokens.reshape(totals.shape), order, 1)
-        return np.take_along_axis(totals, order, 1), tokens, parents.astype(np.int32)
+        totals, tokens = _in_order(order, totals, tokens.reshape(totals.shape))
+        return totals, tokens, parents.astype(np.int32)
 
     def _offer(self, place: int, score: float, ids: np.ndarray, ended: bool) -> None:
         sentence = self.sentences[place]
         if score > self.best[sentence].score:
             self.best[sentence] = Hypothesis(float(score), ids.tolist(), ended)
+
+
+def _in_order(order: np.ndarray, *tables: np.ndarray) -> list[np.ndarray]:
+    """Each row of each table, at the columns of that row of `order`."""
+    rows = np.arange(len(order))[:, None]
+    return [table[rows, order] for table in tables]
 
 
 def largest(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

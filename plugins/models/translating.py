@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 512  # a wide beam gets fewer sentences a batch
 WIDEST_BEAM, LINES_NAMED = 4096, 10
+Caches = Callable[[int, int], Sequence[nn.KVCache]]  # from rows and capacity; what they hold is never read
 
 
 def next_log_probabilities(
@@ -53,11 +55,17 @@ class TargetDecoder:
     """Writes `beam` rows for each of `sentences`: the sources, then filler. Beams share their memory."""
 
     def __init__(
-        self, model: Transformer, sources: list[list[int]], sentences: int, beam: int, capacity: int
+        self,
+        model: Transformer,
+        sources: list[list[int]],
+        sentences: int,
+        beam: int,
+        capacity: int,
+        make_caches: Caches,
     ) -> None:
         self.model, self.rows, self.length = model, sentences * beam, 0
         self.writers = np.zeros((self.rows, capacity), np.int32)  # the row that first wrote each cached entry
-        self.caches = model.decoder.caches(self.rows, capacity)
+        self.make_caches, self.caches = make_caches, make_caches(self.rows, capacity)
         layout = Layout(sources, per_doubling=1)
         source = layout.pack(layout.ending_with(model.source_tokenizer.end_id))
         self.memories = infer(type(model).encode, model, source)
@@ -75,14 +83,13 @@ class TargetDecoder:
         positions = np.full((self.rows, 1), self.length, np.int32)
         target = Packed(choice.tokens[:, None], positions, np.zeros_like(positions), positions + 1)
         self.length += 1
-        return infer(
-            next_log_probabilities, self.model, target, self.memories, self.span, self.caches
-        ).numpy()
+        scores = infer(next_log_probabilities, self.model, target, self.memories, self.span, self.caches)
+        return scores.backend.lend(scores.array)  # nobody else has them, so they need no copy
 
     def _narrow(self, parents: np.ndarray) -> None:
         """Go on with fewer rows."""
         self.rows, old = len(parents), self.caches
-        self.caches = self.model.decoder.caches(self.rows, self.writers.shape[1])
+        self.caches = self.make_caches(self.rows, self.writers.shape[1])
         infer(copy_rows, self.model, old, self.caches, parents)
         self.writers, self.span = self.writers[parents], nn.Span(*(edge[parents] for edge in self.span))
 
@@ -123,10 +130,11 @@ def translate(
     order = sorted(range(len(parts)), key=lambda part: len(parts[part][1]))
     batch_size = min(batch_size, max(MOST_ROWS // beam, 1))
     found: dict[int, Hypothesis] = {}
+    caches = lru_cache(3)(model.decoder.caches)  # neighbouring batches are alike, and new memory is slow
     for start in range(0, len(order), batch_size):
         chosen = order[start : start + batch_size]
         sources = [parts[part][1] for part in chosen]
-        found.update(zip(chosen, best_hypotheses(model, sources, beam, length_penalty, max_tokens)))
+        found.update(zip(chosen, best_hypotheses(model, sources, beam, length_penalty, max_tokens, caches)))
 
     outputs: list[list[int]] = [[] for _ in lines]
     for part, (line, _) in enumerate(parts):
@@ -140,7 +148,12 @@ def translate(
 
 
 def best_hypotheses(
-    model: Transformer, sources: list[list[int]], beam: int, length_penalty: float, max_tokens: int | None
+    model: Transformer,
+    sources: list[list[int]],
+    beam: int,
+    length_penalty: float,
+    max_tokens: int | None,
+    caches: Caches,
 ) -> list[Hypothesis]:
     """The best hypothesis for each source of one batch. Sizes are rounded far up, to need few plans."""
     sentences = bucket(len(sources), per_doubling=2, step=1)
@@ -148,7 +161,8 @@ def best_hypotheses(
     search = BeamSearch(
         fill(np.array(limits), sentences), beam, length_penalty, model.target_tokenizer.end_id
     )
-    decoder = TargetDecoder(model, sources, sentences, beam, capacity=bucket(max(limits), per_doubling=2))
+    capacity = bucket(max(limits), per_doubling=2)
+    decoder = TargetDecoder(model, sources, sentences, beam, capacity, caches)
     for _ in decode(decoder, search):
         pass
     return search.best[: len(sources)]

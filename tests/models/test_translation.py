@@ -123,10 +123,10 @@ def test_batch_size_does_not_change_the_text(beam):
 def test_sentences_that_outlast_their_batch_keep_their_hypotheses(beam, monkeypatch):
     model, sources = translator(seed=3), random_ids([1] * 13 + [9, 2, 14, 3] + [1] * 15)
     model.head.bias.assign(-50.0 * (np.arange(LETTERS.size) == LETTERS.end_id))  # so each runs to its limit
-    alone = [best_hypotheses(model, [source], beam, 1.0, None)[0] for source in sources]
+    alone = [best_hypotheses(model, [source], beam, 1.0, None, model.decoder.caches)[0] for source in sources]
     rows, advance = [], TargetDecoder.advance
     monkeypatch.setattr(TargetDecoder, "advance", lambda *x: rows.append(len(x[1].tokens)) or advance(*x))
-    together = best_hypotheses(model, sources, beam, 1.0, None)
+    together = best_hypotheses(model, sources, beam, 1.0, None, model.decoder.caches)
     assert rows[-1] <= rows[0] // 4
     assert [x.ids for x in together] == [x.ids for x in alone]
     assert [x.score for x in together] == pytest.approx([x.score for x in alone], abs=1e-5)
@@ -140,7 +140,7 @@ def test_a_wide_beam_equals_brute_force(length_penalty):
     model = translator(tokenizer)
     model.head.bias.assign(np.array([0, 0, -1, 0], np.float32))
     sources = [[3], [0, 3], [3, 3, 1], [1, 0, 0, 3]]
-    found = best_hypotheses(model, sources, 128, length_penalty, limit)
+    found = best_hypotheses(model, sources, 128, length_penalty, limit, model.decoder.caches)
     for source, hypothesis in zip(sources, found):
         steps = [step[:limit] for step in forced_log_probabilities(model, source, targets)]
         scores = [step.sum() / len(step) ** length_penalty for step in steps]

@@ -163,8 +163,7 @@ def forward(args: Any, part: int, scratch: int) -> None:
 
 
 @helper
-def clear(tensor: Any, rows: int, width: int) -> None:
-    """Zero some rows of a head."""
+def _clear(tensor: Any, rows: int, width: int) -> None:
     for row in range(rows):
         for at in range(0, width, LANES):
             store(tensor[0], row * tensor[1] + at, width - at, splat(float32(0)))
@@ -182,8 +181,8 @@ def backward(args: Any, part: int, scratch: int) -> None:
     jobs = args[At.batch] * heads
     for job in range(jobs * part // args[At.parts], jobs * (part + 1) // args[At.parts]):
         batch, head = job // heads, job % heads
-        clear(head_of(args, At.dk, batch, 0, head), args[At.keys], width)
-        clear(head_of(args, At.dv, batch, 0, head), args[At.keys], value_width)
+        _clear(head_of(args, At.dk, batch, 0, head), args[At.keys], width)
+        _clear(head_of(args, At.dv, batch, 0, head), args[At.keys], value_width)
         for query in range(0, queries, QUERIES):
             count, place = min(queries - query, QUERIES), job * queries + query
             starts, stops, first, keys = _spans(args, batch, query, count, scratch)

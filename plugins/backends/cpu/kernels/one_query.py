@@ -4,7 +4,7 @@ from typing import Any
 
 from glassgrad.plugins.backends.cpu.host import LANES
 from glassgrad.plugins.backends.cpu.kernels.arguments import AttentionArguments as At
-from glassgrad.plugins.backends.cpu.kernels.attention import NO_SCORE, bound, clear, float_at, head_of
+from glassgrad.plugins.backends.cpu.kernels.attention import NO_SCORE, bound, float_at, head_of
 from glassgrad.plugins.backends.cpu.kernels.maths import exp, log
 from glassgrad.plugins.backends.cpu.kernels.memory import (
     advance,
@@ -27,7 +27,7 @@ from glassgrad.plugins.backends.cpu.kernels.vectors import (
     where,
 )
 
-AHEAD = 2  # keys
+AHEAD, RUN = 2, 8  # keys
 
 
 @helper
@@ -48,32 +48,44 @@ def _softmax(scores: Any, count: int) -> Any:
 
 
 @helper
-def _attend(args: Any, scores: Any, batch: int, head: int, heads: int) -> None:
-    width, value_width, scale = args[At.width], args[At.value_width], float_at(args, At.scale)
-    start = bound(args, At.start, batch, 0)
-    keys = max(bound(args, At.stop, batch, 0) - start, 0)
+def _score(args: Any, scores: Any, batch: int, head: int, heads: int, start: int, keys: int) -> None:
+    """`scores[head, key]`."""
+    width, scale, q_head, k_head = args[At.width], float_at(args, At.scale), args[At.q + 3], args[At.k + 3]
+    (q, _), (k, k_key) = head_of(args, At.q, batch, 0, head), head_of(args, At.k, batch, start, head)
     for key in range(keys):
         for h in range(heads):
-            q, _ = head_of(args, At.q, batch, 0, head + h)
-            k, stride = head_of(args, At.k, batch, start + key, head + h)
-            total = splat(float32(0))
+            row, total = advance(k, key * k_key + h * k_head), splat(float32(0))
             for at in range(0, width, LANES):
-                prefetch(k, at + AHEAD * stride)
-                total = fma(load(q, at, width - at), load(k, at, width - at), total)
+                prefetch(row, at + AHEAD * k_key)
+                total = fma(load(q, h * q_head + at, width - at), load(row, at, width - at), total)
             scores[h * keys + key] = lane_of(fold_add(total), 0) * scale
+
+
+@helper
+def _mix(args: Any, weights: Any, batch: int, head: int, heads: int, start: int, keys: int) -> None:
+    """The weighted sums of the values. A sum stays in its register for a run of keys."""
+    width, out_head, v_head = args[At.value_width], args[At.out + 3], args[At.v + 3]
+    (out, _), (v, v_key) = head_of(args, At.out, batch, 0, head), head_of(args, At.v, batch, start, head)
+    for run in range(0, max(keys, 1), RUN):
+        for h in range(heads):
+            for at in range(0, width, LANES):
+                total = load(out, h * out_head + at, width - at) if run else splat(float32(0))
+                for key in range(run, min(run + RUN, keys)):
+                    place = key * v_key + h * v_head + at
+                    prefetch(v, place + RUN * v_key)
+                    total = fma(load(v, place, width - at), weights[h * keys + key], total)
+                store(out, h * out_head + at, width - at, total)
+
+
+@helper
+def _attend(args: Any, scores: Any, batch: int, head: int, heads: int) -> None:
+    start = bound(args, At.start, batch, 0)
+    keys = max(bound(args, At.stop, batch, 0) - start, 0)
+    _score(args, scores, batch, head, heads, start, keys)
     for h in range(heads):
         log_total = _softmax(advance(scores, h * keys), keys)
         store(pointer(args[At.log_total], float32), batch * args[At.heads] + head + h, 1, log_total)
-        clear(head_of(args, At.out, batch, 0, head + h), 1, value_width)
-    for key in range(keys):
-        for h in range(heads):
-            out, _ = head_of(args, At.out, batch, 0, head + h)
-            v, stride = head_of(args, At.v, batch, start + key, head + h)
-            weight = scores[h * keys + key]
-            for at in range(0, value_width, LANES):
-                prefetch(v, at + AHEAD * stride)
-                count = value_width - at
-                store(out, at, count, fma(load(v, at, count), weight, load(out, at, count)))
+    _mix(args, scores, batch, head, heads, start, keys)
 
 
 def forward(args: Any, part: int, scratch: int) -> None:
