@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 
 from glassgrad import UserError
-from glassgrad.experiments.console import did_you_mean, log, show_messages
+from glassgrad.experiments.console import did_you_mean, log, refusing_once, show_messages
 
 COMMANDS = {
     "translate": "translate lines of text",
@@ -77,7 +77,8 @@ def dispatch(arguments: list[str]) -> None:
     elif {"-h", "--help"} & set(arguments):
         print(HELP)
     elif word.isalpha():
-        raise UserError(f"there is no command {word!r}; {did_you_mean(word, COMMANDS)}")
+        with refusing_once():
+            raise UserError(f"there is no command {word!r}; {did_you_mean(word, COMMANDS)}")
     else:
         from glassgrad.experiments.launch import launch
         from glassgrad.experiments.overrides import is_sweep

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+from glassgrad.plugins.ranks import world
+
 log = logging.getLogger("glassgrad")
 
 
@@ -13,6 +15,7 @@ class MessageHandler(logging.Handler):
     """Writes each message on its own line, above any progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Write one message, with its level if it is a warning or worse."""
         from tqdm import tqdm
 
         label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
@@ -33,6 +36,39 @@ def show_messages() -> Iterator[None]:
         log.removeHandler(handler)
         log.setLevel(level)
         log.propagate = propagate
+
+
+@contextmanager
+def holding_messages() -> Iterator[None]:
+    """Keep messages until the block ends, so that none lands inside a line that it is printing."""
+    held: list[logging.LogRecord] = []
+
+    def hold(record: logging.LogRecord) -> bool:
+        held.append(record)
+        return False
+
+    log.addFilter(hold)
+    try:
+        yield
+    finally:
+        log.removeFilter(hold)
+        for record in held:
+            log.handle(record)
+
+
+@contextmanager
+def refusing_once() -> Iterator[None]:
+    """For checks that every rank makes: if any refuses, all stop, and only the first of those says why."""
+    ranks, refusal = world(), None
+    try:
+        yield
+    except Exception as error:
+        refusal = error
+    refused = ranks.gather(refusal is not None)
+    if refusal and refused.index(True) == ranks.rank:
+        raise refusal
+    if any(refused):
+        sys.exit(0)  # on any other status the launcher would end the rank that has yet to speak
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

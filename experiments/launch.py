@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -14,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from glassgrad import UserError, registry
-from glassgrad.experiments.console import did_you_mean
+from glassgrad.experiments.console import did_you_mean, refusing_once
 from glassgrad.experiments.overrides import for_hydra
 from glassgrad.experiments.runs import start_run
 from glassgrad.experiments.search_path import PluginConfigs
@@ -37,13 +38,25 @@ def launch(arguments: Sequence[str]) -> None:
         try:
             if HydraConfig.get().mode == RunMode.MULTIRUN:
                 raise UserError("hydra.mode asks for a sweep: add -m")
-            start_run(checked(Settings, OmegaConf.to_container(config, resolve=True)))
+            settings = settings_of(config)
+            checking.close()
+            start_run(settings)
         except Exception as error:
-            errors.append(UserError(one_line(error)) if isinstance(error, OmegaConfBaseException) else error)
+            errors.append(error)
 
-    run_hydra(train, for_hydra(arguments))
-    if errors:
-        raise errors[0]
+    with ExitStack() as checking:
+        checking.enter_context(refusing_once())
+        run_hydra(train, for_hydra(arguments))
+        if errors:
+            raise errors[0]
+
+
+def settings_of(config: DictConfig) -> Settings:
+    """Resolve and check what Hydra has composed."""
+    try:
+        return checked(Settings, OmegaConf.to_container(config, resolve=True))
+    except OmegaConfBaseException as error:
+        raise UserError(one_line(error)) from None
 
 
 def run_hydra(job: Callable[[DictConfig], object], arguments: Sequence[str]) -> None:

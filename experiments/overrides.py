@@ -22,7 +22,9 @@ ALTERNATIVES = (
 )
 
 MULTIRUN = {"-m", "--multirun"}
-OTHER_MODES = {"-r", "--run", "-c", "--cfg", "-i", "--info", "--hydra-help"}
+SWEEPING = MULTIRUN | {"sweep", "launcher", "hydra/sweeper", "hydra/launcher"}
+ONE_RUN = {"-r", "--run"}
+ONLY_SHOWING = {"-c", "--cfg", "-i", "--info", "--hydra-help"}
 
 
 def quote(text: str) -> str:
@@ -42,11 +44,15 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def names_in(arguments: Sequence[str]) -> set[str]:
+    """The flags of a command line, and the keys that it sets."""
+    return {key_of(argument) for argument in arguments if "=" in argument or argument.startswith("-")}
+
+
 def is_sweep(arguments: Sequence[str]) -> bool:
     """Whether a command line asks for a sweep. Choosing a `sweep` or a launcher implies `-m`."""
-    words = {key_of(argument) for argument in arguments if "=" in argument or argument.startswith("-")}
-    asking = MULTIRUN | {"sweep", "launcher", "hydra/sweeper", "hydra/launcher"}
-    return bool(words & asking) and not words & OTHER_MODES
+    names = names_in(arguments)
+    return bool(names & SWEEPING or "hydra.mode=MULTIRUN" in arguments) and not names & ONE_RUN
 
 
 def for_hydra(arguments: Sequence[str]) -> list[str]:

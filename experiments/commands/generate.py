@@ -2,8 +2,10 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from itertools import chain
 
 from glassgrad.experiments.commands import flags
+from glassgrad.experiments.console import holding_messages
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -38,10 +40,10 @@ def run(arguments: Namespace) -> None:
 
     if len(prompts) == 1 and not arguments.json:
         pieces = model.stream(prompts[0], **options)
-        print(prompts[0] + next(pieces, ""), end="", flush=True)  # nothing is printed if a flag is refused
-        for piece in pieces:
-            print(piece, end="", flush=True)
-        print()
+        opening = prompts[0] + next(pieces, "")  # nothing is printed if a flag is refused
+        with holding_messages():
+            for piece in chain([opening], pieces, ["\n"]):
+                print(piece, end="", flush=True)
         return
     for prompt, continuation in zip(prompts, model.generate(prompts, include_prompt=False, **options)):
         row = {"prompt": prompt, "continuation": continuation}

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from glassgrad import UserError
+from glassgrad.experiments.console import refusing_once
 from glassgrad.experiments.run_folder import RunFolder
 from glassgrad.experiments.sweeps.folder import SweepFolder
 
@@ -31,10 +32,12 @@ def run(arguments: Namespace) -> None:
     from glassgrad.experiments.settings import Settings, checked
 
     folder = RunFolder(arguments.run)
-    config = folder.read_config()
-    length = {name: getattr(arguments, name) for name in LENGTHS}
-    if any(value is not None for value in length.values()):
-        config["train"] |= length | {"patience": None}  # or a run that stopped early would stop again
-    if arguments.backend:
-        config["backend"] = {"name": arguments.backend}
-    resume_run(folder, checked(Settings, config))
+    with refusing_once():
+        config = folder.read_config()
+        length = {name: getattr(arguments, name) for name in LENGTHS}
+        if any(value is not None for value in length.values()):
+            config["train"] |= length | {"patience": None}  # or a run that stopped early would stop again
+        if arguments.backend:
+            config["backend"] = {"name": arguments.backend}
+        settings = checked(Settings, config)
+    resume_run(folder, settings)

@@ -6,21 +6,25 @@ import signal
 from collections.abc import Sequence
 from contextlib import chdir, suppress
 from importlib.resources import files
+from itertools import islice
 from typing import cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import ChoiceSweep, Override, RangeSweep
 from hydra.errors import HydraException
 
 from glassgrad import UserError
-from glassgrad.experiments.console import log
+from glassgrad.experiments.console import log, refusing_once
 from glassgrad.experiments.interrupts import Interrupted
 from glassgrad.experiments.launch import one_line, run_hydra
 from glassgrad.experiments.overrides import (
+    ONLY_SHOWING,
     as_typed,
     for_hydra,
     is_override,
     is_sweep,
     key_of,
+    names_in,
     quote,
 )
 from glassgrad.experiments.run_folder import replace_text
@@ -39,7 +43,10 @@ def start_sweep(typed: Sequence[str]) -> None:
     refuse_ranks()
     given = [x for x in typed if is_override(x) and key_of(x) in FOLDER_KEYS]
     arguments = for_hydra([x for x in typed if x not in given])
-    fixed_keys(arguments)  # what cannot be read is refused before there is a folder
+    if names_in(arguments) & ONLY_SHOWING:
+        show_one_trial(arguments)
+        return
+    parsed(arguments)  # what cannot be read is refused before there is a folder
     if given and not given[-1].partition("=")[2]:
         raise UserError("run_dir needs a value")
     sweep = SweepFolder(given[-1].partition("=")[2]) if given else SweepFolder.fresh("sweep")
@@ -75,18 +82,38 @@ def resume_sweep(sweep: SweepFolder) -> None:
 
 def refuse_ranks() -> None:
     """Each rank would launch every trial."""
-    if world().size > 1:
-        raise UserError("a sweep cannot run on several ranks: leave out mpiexec, and choose a launcher")
+    with refusing_once():
+        if world().size > 1:
+            raise UserError("a sweep cannot run on several ranks: leave out mpiexec, and choose a launcher")
+
+
+def parsed(arguments: Sequence[str]) -> list[Override]:
+    """The overrides among these arguments, as Hydra reads them."""
+    try:
+        return OverridesParser.create().parse_overrides(list(filter(is_override, arguments)))
+    except HydraException as error:
+        raise UserError(one_line(error)) from None
 
 
 def fixed_keys(arguments: Sequence[str]) -> set[str]:
     """The keys to which the command line gives just one value."""
-    try:
-        overrides = OverridesParser.create().parse_overrides(list(filter(is_override, arguments)))
-    except HydraException as error:
-        raise UserError(one_line(error)) from None
-    last = {key_of(override.get_key_element()): override for override in overrides}
+    last = {key_of(override.get_key_element()): override for override in parsed(arguments)}
     return {key for key, override in last.items() if not override.is_sweep_override()}
+
+
+def show_one_trial(arguments: Sequence[str]) -> None:
+    """Answer `--cfg` or `--info`, which Hydra does only for one run: each swept key takes its first value."""
+    single = []
+    for override in parsed(arguments):
+        key = override.get_key_element()
+        if not override.is_sweep_override():
+            single.append(cast(str, override.input_line))
+        elif isinstance(override.value(), ChoiceSweep | RangeSweep):
+            single += [f"{key}={value}" for value in islice(override.sweep_string_iterator(), 1)]
+            log.info("%s is swept; this shows its first value.", key_of(key))
+        else:
+            log.info("%s is swept; this shows its default.", key_of(key))
+    run_hydra(lambda _: None, [*single, *(word for word in arguments if not is_override(word))])
 
 
 def run_sweep(sweep: SweepFolder) -> None:

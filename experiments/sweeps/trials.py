@@ -18,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from glassgrad import UserError
 from glassgrad.experiments.console import show_messages
+from glassgrad.experiments.launch import settings_of
 from glassgrad.experiments.overrides import key_of
 from glassgrad.experiments.runs import resume_run, start_run
 from glassgrad.experiments.settings import Settings, checked
@@ -88,7 +89,7 @@ def train(trial: Trial, config: DictConfig, threads: int | None) -> None:
     if trial.is_run():
         resume_run(trial, checked(Settings, trial.read_config()))
         return
-    settings = replace(checked(Settings, OmegaConf.to_container(config, resolve=True)), run_dir=trial.name)
+    settings = replace(settings_of(config), run_dir=trial.name)
     if threads and settings.backend["name"] == "cpu" and not settings.backend.get("threads"):
         settings = replace(settings, backend=settings.backend | {"threads": threads})
     start_run(settings)

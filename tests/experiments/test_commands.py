@@ -4,6 +4,7 @@ import json
 import math
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,9 @@ import sacrebleu
 from PIL import Image
 
 import glassgrad as gg
+from glassgrad.experiments.console import log
 from glassgrad.experiments.data import DigitSettings, PairSettings, load_digits, read_pairs
+from glassgrad.plugins.models.lm import LanguageModel
 
 
 def result(run="run"):
@@ -86,6 +89,18 @@ def test_generate_evaluate_and_export(train, glassgrad, tiny_lm):
     Path("text.txt").unlink()
     assert glassgrad("generate", "alone", "--prompt", prompt, *greedy).out == expected + "\n"
     assert "give --data" in glassgrad("evaluate", "alone", check=False).error
+
+
+def test_a_message_waits_for_the_end_of_streamed_text(train, glassgrad, tiny_lm, monkeypatch):
+    def stream(*_, **__):
+        yield " two"
+        log.info("Compiling.")
+        yield " three"
+
+    train(*tiny_lm, "train.steps=1")
+    monkeypatch.setattr(LanguageModel, "stream", stream)
+    monkeypatch.setattr(sys, "stderr", sys.stdout)  # as on a terminal
+    assert glassgrad("generate", "run", "--prompt", "one").out == "one two three\nCompiling.\n"
 
 
 def test_classify(train, glassgrad):

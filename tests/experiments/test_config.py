@@ -72,6 +72,20 @@ def test_models_can_be_swept_with_a_key_that_the_default_lacks(glassgrad, tiny_l
     assert RunFolder("sweep/1").read_config()["model"]["blocks"] == 1
 
 
+@pytest.mark.parametrize("sweep", ["-m", "sweep=grid"])
+def test_the_config_of_a_sweep_is_shown_with_the_first_of_each_value(sweep, glassgrad):
+    keys = "model=lm,mlp", "seed=range(3,9)", "data.path=a b,c", "optim.lr=interval(0,1)", "train.epochs=7"
+    shown = glassgrad(sweep, *keys, "--cfg", "job")
+    assert shown.out == glassgrad("model=lm", "seed=3", "data.path=a b", keys[-1], "--cfg", "job").out
+    assert shown.err.count("is swept") == 4 and not list(Path().iterdir())
+
+
+def test_a_recipe_cannot_start_a_sweep_by_itself(glassgrad):
+    Path("experiment").mkdir()
+    Path("experiment/many.yaml").write_text("# @package _global_\nhydra: {mode: MULTIRUN}")
+    assert "add -m" in glassgrad("experiment=many", "--config-dir", ".", check=False).error
+
+
 def test_a_given_batch_size_replaces_batches_by_tokens():
     train = composed("experiment=multi30k", "train.batch_size=8").train
     assert (train.batch_size, train.batch_tokens) == (8, None)
@@ -125,6 +139,14 @@ def test_paths_and_prompts_survive_the_saved_config(text, train, tiny_lm):
         ("model=mlp data.validation=0", "raise data.validation"),
         ("model.max_length=8", "model.max_length is 8"),
         ("model=lm data.limit=20", "lower model.context"),
+        ("seed=${nowhere}", "nowhere"),
+        ("-m train.stepz=1,2", "no key 'train.stepz'"),
+        ("-m train.stepz=1,2 run_dir=here", "no key 'train.stepz'"),
+        ("-m seed=(", "cannot read 'seed=('"),
+        ("-m optim.lr=interval(0,1)", "sweep=optuna"),
+        ("-m run_dir=", "needs a value"),
+        ("sweep=gird", "did you mean grid?"),
+        ("hydra.mode=MULTIRUN train.stepz=1,2", "no key 'train.stepz'"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_nothing(arguments, words, glassgrad):

@@ -128,6 +128,21 @@ def test_a_failure_is_reported_once_and_ends_every_rank(argument, message, two_r
     assert message in error
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train.stepz=3", "no key"),
+        ("optim.lr=-1", "not possible"),
+        ("seed=-${oc.env:PMI_RANK}", "seed="),  # rank 1 alone refuses
+        ("resume nowhere", "not a run"),
+        ("-m seed=0,1", "leave out mpiexec"),
+    ],
+)
+def test_a_mistake_in_the_command_is_one_line(arguments, message, two_ranks):
+    (said,) = finish(two_ranks(*arguments.split()), succeeds=False).splitlines()
+    assert said.startswith("error: ") and message in said and not os.listdir()
+
+
 def test_ranks_that_cannot_reach_each_other_do_not_train_alone(tmp_path, spawn, tiny_lm):
     (tmp_path / "absent" / "mpi4py").mkdir(parents=True)
     (tmp_path / "absent" / "mpi4py" / "__init__.py").touch()

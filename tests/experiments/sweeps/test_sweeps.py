@@ -1,7 +1,6 @@
 """A sweep ranks its trials, survives their failures, and can be stopped and resumed."""
 
 import csv
-import os
 import signal
 import statistics
 from pathlib import Path
@@ -10,11 +9,10 @@ import pytest
 
 from glassgrad.experiments import runs
 from glassgrad.experiments.run_folder import write_json
-from glassgrad.experiments.sweeps import ranking, sweep
+from glassgrad.experiments.sweeps import ranking
 from glassgrad.experiments.sweeps.folder import SweepFolder
 from glassgrad.experiments.tracking import store
 from glassgrad.experiments.training import Training
-from glassgrad.plugins.ranks import World
 
 DIVERGING = "1e30"
 
@@ -139,29 +137,6 @@ def test_a_trial_with_other_keys_never_takes_an_earlier_ones_folder():
     folder = SweepFolder(".")
     folder.place(3, ["seed=1"]).write_note({"overrides": ["seed=1"]})
     assert [folder.place(3, [keys]).path.name for keys in ("seed=1", "seed=2")] == ["3", "3-2"]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "words"),
-    [
-        ("-m train.stepz=1,2", "no key 'train.stepz'"),
-        ("-m train.stepz=1,2 run_dir=here", "no key 'train.stepz'"),
-        ("-m seed=(", "cannot read 'seed=('"),
-        ("-m optim.lr=interval(0,1)", "sweep=optuna"),
-        ("-m run_dir=", "needs a value"),
-        ("sweep=gird", "did you mean grid?"),
-        ("hydra.mode=MULTIRUN hydra.sweep.dir=. hydra.sweep.subdir=.", "add -m"),
-    ],
-)
-def test_a_mistake_gets_one_line_and_leaves_no_folder(arguments, words, glassgrad):
-    refused = glassgrad(*arguments.split(), check=False)
-    assert words in refused.error and refused.err == refused.error + "\n"
-    assert not list(Path().glob("*/"))
-
-
-def test_a_sweep_on_several_ranks_is_refused(glassgrad, monkeypatch):
-    monkeypatch.setattr(sweep, "world", type("Two", (World,), {"size": 2}))
-    assert "mpiexec" in glassgrad("-m", "seed=0,1", check=False).error and not os.listdir()
 
 
 @pytest.mark.slow
