@@ -8,7 +8,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from glassgrad.experiments.run_folder import flatten
+from glassgrad.experiments.records import flatten
 
 PATH_KEYS = {"run_dir", "data.path", "data.source", "data.target", "model.pretrained"}
 TEXT_KEYS = {"sample.prompt", "data.pattern", "data.separator"}

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from glassgrad import Plan
 from glassgrad.experiments.console import describe, log
-from glassgrad.experiments.run_folder import Row, RunFolder, replace_text
+from glassgrad.experiments.records import Row, replace_text
+from glassgrad.experiments.run_folder import RunFolder
 from glassgrad.plugins.inspection import Arena
 
 if TYPE_CHECKING:

@@ -1,13 +1,12 @@
 """The run folder: the one record of a run."""
 
 import itertools
-import json
 import os
 import shlex
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,60 +15,45 @@ from filelock import FileLock, Timeout
 
 from glassgrad import UserError, checkpoint
 from glassgrad.experiments.provenance import provenance
+from glassgrad.experiments.records import Journal, Row, read_json, replace_text, write_json
 
 RUNS = Path("runs")
-Row = dict[str, Any]
-
-
-class Journal:
-    """A file of JSON rows in step order that only grows, until a resumed run rewinds it."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def append(self, row: Row) -> None:
-        """Add a row. It is in the file when this returns."""
-        with self.path.open("a", encoding="utf-8", newline="\n") as file:
-            file.write(json.dumps(row, ensure_ascii=False) + "\n")
-
-    def read(self, offset: int = 0) -> tuple[list[Row], int]:
-        """The whole rows from byte `offset` on, and the offset after them."""
-        if not self.path.exists():
-            return [], offset
-        with self.path.open("rb") as file:
-            file.seek(offset)
-            lines = [line for line in file if line.endswith(b"\n")]  # a crash can leave half a row
-        return [json.loads(line) for line in lines], offset + sum(map(len, lines))
-
-    def rows(self) -> list[Row]:
-        """Every whole row."""
-        return self.read()[0]
-
-    def rewind(self, step: int) -> None:
-        """Forget the rows after `step`, which the run is about to write again."""
-        kept = [json.dumps(row, ensure_ascii=False) + "\n" for row in self.rows() if row["step"] <= step]
-        replace_text(self.path, "".join(kept))
 
 
 class Folder:
     """What the folder of a run and that of a sweep have in common."""
+
+    origin: Path  # the file whose presence says that the folder is taken
 
     def __init__(self, path: str | Path) -> None:
         self.name = str(path)  # as the user gave it, for messages
         self.path = Path(path).expanduser().absolute()
 
     @classmethod
+    @contextmanager
+    def new(cls, given: str | None, name: str) -> Iterator[Self]:
+        """The folder `given` if it is free, or else one under runs/. One made in vain is removed again."""
+        folder = cls(given) if given else cls.fresh(name)
+        folder.check_free()
+        existed = folder.path.exists()
+        try:
+            yield folder
+        finally:
+            with suppress(OSError):  # only what is empty goes
+                if not given:
+                    os.removedirs(folder.name)
+                elif not existed:
+                    folder.path.rmdir()
+
+    @classmethod
     def fresh(cls, name: str) -> Self:
         """A new folder under runs/. Making it is the test, so two runs cannot get the same one."""
-        RUNS.mkdir(exist_ok=True)
         stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
         for attempt in itertools.count(1):
             path = RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")
-            try:
-                path.mkdir()
-            except FileExistsError:
-                continue
-            break
+            with suppress(FileExistsError):
+                path.mkdir(parents=True)
+                break
         return cls(path)
 
     def check_free(self) -> None:
@@ -96,6 +80,15 @@ class Folder:
             yield
         finally:
             lock.release()
+
+    def write_origin(self, **facts: Any) -> None:
+        """Take the folder, noting an `id`, when the work `began` and the folder that it was `launched_in`."""
+        own = {"id": uuid.uuid4().hex, "began": round(time.time(), 3), "launched_in": os.getcwd()}
+        write_json(self.origin, own | facts)
+
+    def read_origin(self) -> Row:
+        """What `write_origin` noted."""
+        return read_json(self.origin)
 
     def command(self, word: str, *arguments: str) -> str:
         """A command on this folder, ready to paste."""
@@ -132,16 +125,11 @@ class RunFolder(Folder):
             if path.exists():
                 raise UserError(f"{self.name} already holds a {path.name}: choose another run_dir")
 
-    def claim(self, config: dict[str, Any], data_digest: str, ranks: int = 1) -> None:
+    def claim(self, config: dict[str, Any], data_digest: str, ranks: int) -> None:
         """Record a new run here. The caller holds the lock."""
         self.check_free()
         self.write_config(config)
-        facts = {"data_digest": data_digest, "ranks": ranks, "provenance": provenance()}
-        write_json(self.origin, new_origin() | facts)
-
-    def read_origin(self) -> Row:
-        """What `new_origin` gave, with the run's `data_digest`, number of `ranks` and `provenance`."""
-        return json.loads(self.origin.read_text("utf-8"))
+        self.write_origin(data_digest=data_digest, ranks=ranks, provenance=provenance())
 
     def write_config(self, config: dict[str, Any]) -> None:
         """Save the config as plain YAML, in which text is only text."""
@@ -168,30 +156,4 @@ class RunFolder(Folder):
 
     def read_result(self) -> Row:
         """The figures of a finished run."""
-        return json.loads(self.result.read_text("utf-8"))
-
-
-def new_origin() -> Row:
-    """A new `id`, the time at which the work `began`, and the folder that it was `launched_in`."""
-    return {"id": uuid.uuid4().hex, "began": round(time.time(), 3), "launched_in": os.getcwd()}
-
-
-def flatten(config: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A nested config as dotted keys and their values."""
-    for key, value in config.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
-def write_json(path: Path, content: Row) -> None:
-    """Replace a JSON file."""
-    replace_text(path, json.dumps(content, indent=2) + "\n")
-
-
-def replace_text(path: Path, text: str) -> None:
-    """Write a file so that a crash leaves the old text or the new, never a part."""
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(text, encoding="utf-8", newline="\n")
-    draft.replace(path)
+        return read_json(self.result)

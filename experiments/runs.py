@@ -30,11 +30,12 @@ def start_run(settings: Settings) -> dict[str, Any]:
     """Train a new model in a new run folder, and return what its result.json holds."""
     if world().rank:
         return assist(settings)
-    if settings.run_dir:
-        RunFolder(settings.run_dir).check_free()
-    with Tracker(settings.tracking == "mlflow") as tracker, backend_of(settings):
+    with (
+        RunFolder.new(settings.run_dir, settings.name) as folder,
+        Tracker(settings.tracking == "mlflow") as tracker,
+        backend_of(settings),
+    ):
         task, model, splits = set_up(settings)
-        folder = RunFolder(settings.run_dir) if settings.run_dir else RunFolder.fresh(settings.name)
         training = Training(settings, task, model, splits, folder)
         with folder.locked():
             folder.claim(asdict(settings), splits.digest, world().size)

@@ -1,14 +1,15 @@
 """The folder of a sweep: what was asked for, and a numbered run folder for each trial."""
 
 import itertools
-import json
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from glassgrad.experiments.run_folder import Folder, Row, RunFolder, new_origin, write_json
+from glassgrad import UserError
+from glassgrad.experiments.records import Row, read_json, write_json
+from glassgrad.experiments.run_folder import Folder, RunFolder
 
 State = Literal["finished", "diverged", "failed", "unfinished"]
 
@@ -28,7 +29,7 @@ class Trial(RunFolder):
     def read_note(self) -> Row:
         """The trial's Hydra `overrides`, the `choices` among them that the sweeper made, the `name` and
         `tracking` of its config, when it `began`, and any `error`, with whether it `diverged`."""
-        return json.loads(self.note.read_text("utf-8"))
+        return read_json(self.note)
 
     def state(self) -> State:
         """How far the trial has come."""
@@ -55,14 +56,18 @@ class SweepFolder(Folder):
         """Whether a sweep has claimed this folder."""
         return self.origin.is_file()
 
-    def claim(self, arguments: Sequence[str]) -> None:
-        """Record a new sweep here. The caller holds the lock."""
-        self.check_free()
-        write_json(self.origin, new_origin() | {"arguments": list(arguments)})
+    def check_free(self) -> None:
+        """Refuse a folder that holds a sweep, or a run that a trial would take for its own."""
+        super().check_free()
+        if taken := next(self.path.glob("[0-9]*/run.json"), None):
+            raise UserError(
+                f"{self.name} already holds a run in {taken.parent.name}/: choose another run_dir"
+            )
 
-    def read_origin(self) -> Row:
-        """What `new_origin` gave, with the `arguments` as Hydra takes them."""
-        return json.loads(self.origin.read_text("utf-8"))
+    def claim(self, arguments: Sequence[str]) -> None:
+        """Record a new sweep here, with its arguments as Hydra takes them. The caller holds the lock."""
+        self.check_free()
+        self.write_origin(arguments=list(arguments))
 
     def trial(self, name: str) -> Trial:
         """The trial in the folder of this name."""

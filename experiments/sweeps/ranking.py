@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from glassgrad.experiments.run_folder import Row
+from glassgrad.experiments.records import Row
 from glassgrad.experiments.sweeps.folder import Trial, shortened
 
 OBJECTIVE = "best_val_loss"

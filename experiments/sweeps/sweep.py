@@ -4,7 +4,7 @@ import os
 import shlex
 import signal
 from collections.abc import Sequence
-from contextlib import chdir, suppress
+from contextlib import chdir
 from importlib.resources import files
 from itertools import islice
 from typing import cast
@@ -27,7 +27,7 @@ from glassgrad.experiments.overrides import (
     names_in,
     quote,
 )
-from glassgrad.experiments.run_folder import replace_text
+from glassgrad.experiments.records import replace_text
 from glassgrad.experiments.sweeps import ranking
 from glassgrad.experiments.sweeps.folder import SweepFolder, Trial
 from glassgrad.experiments.sweeps.stopping import SweepStop
@@ -47,25 +47,18 @@ def start_sweep(typed: Sequence[str]) -> None:
         show_one_trial(arguments)
         return
     parsed(arguments)  # what cannot be read is refused before there is a folder
-    if given and not given[-1].partition("=")[2]:
+    run_dir = given[-1].partition("=")[2] if given else None
+    if run_dir == "":
         raise UserError("run_dir needs a value")
-    sweep = SweepFolder(given[-1].partition("=")[2]) if given else SweepFolder.fresh("sweep")
-    sweep.check_free()
-    if taken := next(sweep.path.glob("[0-9]*/run.json"), None):
-        raise UserError(f"{sweep.name} already holds a run in {taken.parent.name}/: choose another run_dir")
-    try:
-        with sweep.locked():
-            sweep.claim(arguments)
-            try:
-                run_sweep(sweep)
-            except UserError:
-                if not sweep.trials():  # a mistyped command must not take the folder
-                    for name in (sweep.origin.name, "multirun.yaml", ".lock"):
-                        (sweep.path / name).unlink(missing_ok=True)
-                raise
-    finally:
-        with suppress(OSError):  # only what is empty goes
-            os.rmdir(sweep.path) if given else os.removedirs(sweep.name)
+    with SweepFolder.new(run_dir, "sweep") as sweep, sweep.locked():
+        sweep.claim(arguments)
+        try:
+            run_sweep(sweep)
+        except UserError:
+            if not sweep.trials():  # a mistyped command must not take the folder
+                for name in (sweep.origin.name, "multirun.yaml", ".lock"):
+                    (sweep.path / name).unlink(missing_ok=True)
+            raise
 
 
 def resume_sweep(sweep: SweepFolder) -> None:

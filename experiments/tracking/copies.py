@@ -13,7 +13,8 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils import mlflow_tags as tags
 
 from glassgrad.experiments.pictures import loss_curves
-from glassgrad.experiments.run_folder import Row, RunFolder, flatten
+from glassgrad.experiments.records import Row, flatten
+from glassgrad.experiments.run_folder import RunFolder
 from glassgrad.experiments.sweeps import ranking
 from glassgrad.experiments.sweeps.folder import SweepFolder, Trial
 from glassgrad.experiments.tracking import store

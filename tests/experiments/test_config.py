@@ -80,6 +80,17 @@ def test_the_config_of_a_sweep_is_shown_with_the_first_of_each_value(sweep, glas
     assert shown.err.count("is swept") == 4 and not list(Path().iterdir())
 
 
+def test_a_mistake_that_only_the_model_shows_leaves_no_folder(glassgrad):
+    assert "to watch" in glassgrad("model=mlp", "watch=[nothing]", check=False).error
+    assert not list(Path().iterdir())
+
+
+def test_a_mistaken_sweep_leaves_the_users_empty_folder(glassgrad):
+    Path("mine").mkdir()
+    assert "no key" in glassgrad("-m", "train.stepz=1,2", "run_dir=mine", check=False).error
+    assert list(Path().rglob("*")) == [Path("mine")]
+
+
 def test_a_recipe_cannot_start_a_sweep_by_itself(glassgrad):
     Path("experiment").mkdir()
     Path("experiment/many.yaml").write_text("# @package _global_\nhydra: {mode: MULTIRUN}")

@@ -142,6 +142,12 @@ def test_changed_data_is_noticed(train, glassgrad, tiny_lm):
     assert Path("run/result.json").exists()
 
 
+def test_a_damaged_record_is_named(train, glassgrad, tiny_lm):
+    train(*tiny_lm, "train.steps=1")
+    Path("run/run.json").write_text('{"id":')
+    assert "run.json is cut off" in glassgrad("resume", "run", check=False).error
+
+
 def test_a_taken_folder_is_refused(train, tiny_lm):
     Path("run").mkdir()
     train(*tiny_lm, "train.steps=1")

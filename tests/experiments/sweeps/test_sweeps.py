@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from glassgrad.experiments import runs
-from glassgrad.experiments.run_folder import write_json
+from glassgrad.experiments.records import write_json
 from glassgrad.experiments.sweeps import ranking
 from glassgrad.experiments.sweeps.folder import SweepFolder
 from glassgrad.experiments.tracking import store
