@@ -1,9 +1,13 @@
 """What the training loop remembers, which a checkpoint keeps so that a resumed run goes on alike."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 
 import numpy as np
+
+import glassgrad as gg
 
 Arrays = dict[str, np.ndarray]
 TIMED_STEPS = 10_000
@@ -48,13 +52,21 @@ class Snapshots:
         self.count = count
         self.kept: list[Arrays] = []
 
-    def add(self, weights: Arrays) -> None:
-        """Keep these weights, and drop the oldest if there are too many."""
-        self.kept = [*self.kept, weights][-self.count :]
+    def take(self, model: gg.nn.Module) -> None:
+        """Keep a copy of the model's weights, if there is averaging to do, in place of the oldest."""
+        if self.count > 1:
+            weights = {name: p.numpy() for name, p in model.named_parameters() if p.requires_grad}
+            self.kept = [*self.kept, weights][-self.count :]
 
-    def mean(self) -> Arrays:
-        """The average of each weight."""
-        return {name: np.mean([weights[name] for weights in self.kept], axis=0) for name in self.kept[0]}
+    @contextmanager
+    def averaged(self, model: gg.nn.Module) -> Iterator[None]:
+        """Inside `with`, the model has the mean of the snapshots; afterwards, the latest."""
+        parameters, latest = dict(model.named_parameters()), self.kept[-1]
+        for name in latest:
+            parameters[name].assign(np.mean([weights[name] for weights in self.kept], axis=0))
+        yield
+        for name, values in latest.items():
+            parameters[name].assign(values)
 
     def state_dict(self) -> Arrays:
         """Each weight's snapshots, stacked."""

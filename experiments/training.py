@@ -5,33 +5,23 @@ import math
 import textwrap
 import time
 
-import numpy as np
-
-import glassgrad as gg
 from glassgrad.experiments.batching import Batches, for_ranks
 from glassgrad.experiments.console import log
 from glassgrad.experiments.divergence import culprit
 from glassgrad.experiments.evaluation import mean_loss
-from glassgrad.experiments.history import Arrays, History, Snapshots
+from glassgrad.experiments.history import History, Snapshots
 from glassgrad.experiments.interrupts import Interrupted, StopRequest
 from glassgrad.experiments.learner import Learner, Outcome, make_schedule
 from glassgrad.experiments.memory import check_memory, describe_memory
 from glassgrad.experiments.parallel import agreed, resume_command
 from glassgrad.experiments.progress import Progress
 from glassgrad.experiments.run_folder import RunFolder
+from glassgrad.experiments.saving import Checkpoints
 from glassgrad.experiments.settings import Settings
 from glassgrad.experiments.tasks.base import Model, Splits, Task
 from glassgrad.plugins.ranks import world
 
 SECONDS_BETWEEN_READS = 0.5
-
-
-def best_on_disk(folder: RunFolder) -> tuple[int, float]:
-    """The step and the validation loss of `best/`."""
-    if not gg.checkpoint.locate(folder.best).exists():
-        return 0, math.inf
-    state = gg.checkpoint.read_state(folder.best)
-    return state["step"].item(), state["loss"].item()
 
 
 class Training:
@@ -53,12 +43,12 @@ class Training:
         check_memory(self.plan)
         self.schedule = make_schedule(settings.optim)
         self.history, self.snapshots = History(), Snapshots(train.average)
+        self.checkpoints = Checkpoints(folder, self.learner, self.history, self.snapshots)
 
         epoch = self.batches.steps_per_epoch
-        self.steps = min(
-            train.steps or math.inf, math.ceil(train.epochs * epoch) if train.epochs else math.inf
-        )
-        self.seconds = 60 * (train.minutes or math.inf)
+        by_epochs = math.ceil(train.epochs * epoch) if train.epochs else math.inf
+        self.max_steps = min(train.steps or math.inf, by_epochs)
+        self.max_seconds = 60 * (train.minutes or math.inf)
         self.eval_every = epoch if train.eval_every is None else train.eval_every
         self.unread: list[Outcome] = []
         self.begun = 0  # the latest step to begin, which is ahead of the history if it failed
@@ -85,9 +75,9 @@ class Training:
                     started = time.monotonic() - history.seconds  # compiling stays off the clock
                 history.seconds, signal = agreed(time.monotonic() - started, stop.signal)
                 if history.step % train.log_every == 0 or self.finished():
-                    self.record()
+                    self.write_training_row()
                 elif history.seconds - self.read_at > SECONDS_BETWEEN_READS:
-                    self.read()
+                    self.read_losses()
                 if self.eval_every and history.step % self.eval_every == 0 and not self.finished():
                     self.validate()
                     self.sample()
@@ -98,29 +88,30 @@ class Training:
             log.info("Saved at step %d. To go on: %s", history.step, resume_command(self.folder))
             raise Interrupted(signal)
 
-    def done(self, step: float) -> float:
+    def share_done(self, step: float) -> float:
         """The share of the run that is over at `step`, by whichever limit is nearest."""
-        return min(1.0, max(step / self.steps, self.history.seconds / self.seconds))
+        return min(1.0, max(step / self.max_steps, self.history.seconds / self.max_seconds))
 
     def finished(self) -> bool:
         """Whether the run has reached its length, or validation has stopped improving."""
-        return self.done(self.history.step) == 1 or self.history.stale >= (self.train.patience or math.inf)
+        out_of_patience = self.history.stale >= (self.train.patience or math.inf)
+        return self.share_done(self.history.step) == 1 or out_of_patience
 
     def step(self) -> None:
         """Learn from the next batch."""
         history = self.history
         parts = self.batches[history.step]
-        self.lr = self.schedule(self.done(history.step + 0.5))
+        self.lr = self.schedule(self.share_done(history.step + 0.5))
         self.begun, began = history.step + 1, time.perf_counter()
         try:
             self.unread.append(self.learner.step(parts, self.lr))
         except FloatingPointError:
-            self.read()
+            self.read_losses()
             raise self.failed(self.begun) from None
         history.step_ms.append(1000 * (time.perf_counter() - began))
         history.step += 1
 
-    def read(self) -> None:
+    def read_losses(self) -> None:
         """Fetch the losses of the steps since the last call. Between calls a device need not wait for us."""
         history, outcomes, self.unread = self.history, self.unread, []
         if not outcomes:
@@ -138,11 +129,11 @@ class Training:
         self.speed = 1000 * sum(history.targets[-len(outcomes) :]) / sum(history.step_ms[-len(outcomes) :])
         history.trim(max(self.batches.steps_per_epoch, self.train.log_every))
         loss = history.mean_loss(self.train.log_every)
-        self.progress.show(history.step, self.done(history.step), history.seconds, loss, self.speed)
+        self.progress.show(history.step, self.share_done(history.step), history.seconds, loss, self.speed)
 
-    def record(self) -> None:
+    def write_training_row(self) -> None:
         """Write a row of training metrics."""
-        self.read()
+        self.read_losses()
         self.write(
             epoch=self.history.step / self.batches.steps_per_epoch,
             train_loss=self.history.mean_loss(self.train.log_every),
@@ -158,7 +149,7 @@ class Training:
             self.folder.metrics.append({"step": self.history.step, "time": round(time.time(), 3), **figures})
 
     def validation_loss(self) -> float:
-        """The ranks share the work."""
+        """The loss on the validation split. The ranks share the work."""
         return mean_loss(self.model, self.splits.validation, self.train, self.ranks)
 
     def measure_start(self) -> None:
@@ -170,27 +161,15 @@ class Training:
     def validate(self) -> None:
         """Measure the validation loss, and save `best/` if it is the lowest yet."""
         history = self.history
-        self.read()
+        self.read_losses()
         loss = self.validation_loss()
         if not math.isfinite(loss):
             raise self.diverged("the validation loss", history.step)
         history.validated_at, history.val_loss = history.step, loss
         self.write(val_loss=loss)
-        history.stale = 0 if self.keep_if_best(loss) else history.stale + 1
+        history.stale = 0 if self.checkpoints.save_if_best(loss) else history.stale + 1
         log.info("step %d  validation loss %.4f%s", history.step, loss, "" if history.stale else "  (best)")
-        if self.train.average > 1:
-            self.snapshots.add(self.trainable_weights())
-
-    def keep_if_best(self, loss: float) -> bool:
-        """Save the model as `best/` if `loss` beats the best so far."""
-        if better := loss < self.history.best_val_loss:
-            # After a crash, best/ may be from later than the history knows.
-            if self.writes and loss < best_on_disk(self.folder)[1]:
-                self.model.save(
-                    self.folder.best, {"step": np.array(self.history.step), "loss": np.array(loss)}
-                )
-            self.history.best_val_loss = loss
-        return better
+        self.snapshots.take(self.model)
 
     def sample(self) -> None:
         """Record some of the model's work, and show the first of it."""
@@ -206,76 +185,36 @@ class Training:
         history = self.history
         if history.validated_at != history.step:
             self.validate()
-        if self.done(history.step) < 1:
+        if self.share_done(history.step) < 1:
             log.info("Stopped early: no gain in %d validations.", history.stale)
-        if len(self.snapshots.kept) > 1:
-            self.set_weights(self.snapshots.mean())
-            loss = self.validation_loss()
-            verdict = "  (best)" if self.keep_if_best(loss) else ""
-            log.info("mean of the last %d  validation loss %.4f%s", len(self.snapshots.kept), loss, verdict)
-            self.set_weights(self.snapshots.kept[-1])
+        if (count := len(self.snapshots.kept)) > 1:
+            with self.snapshots.averaged(self.model):
+                loss = self.validation_loss()
+                verdict = "  (best)" if self.checkpoints.save_if_best(loss) else ""
+            log.info("mean of the last %d  validation loss %.4f%s", count, loss, verdict)
 
-    def trainable_weights(self) -> Arrays:
-        """A copy of the weights that training changes."""
-        return {name: p.numpy() for name, p in self.model.named_parameters() if p.requires_grad}
+    def save(self) -> None:
+        """Replace `last/`."""
+        self.read_losses()
+        if not self.checkpoints.save_last():
+            raise self.diverged("a weight", self.history.step)
 
-    def set_weights(self, weights: Arrays) -> None:
-        """Give the named parameters these values."""
-        parameters = dict(self.model.named_parameters())
-        for name, values in weights.items():
-            parameters[name].assign(values)
-
-    def weights_are_finite(self) -> bool:
-        """A huge learning rate can overflow the weights even with finite gradients."""
-        return all(np.isfinite(p.lend()).all() for p in self.model.parameters() if p.requires_grad)
-
-    def keep_finite_weights(self) -> None:
-        """Save, unless an earlier `last/` exists: that one is further from the trouble."""
-        if self.writes and not self.folder.is_saved() and self.weights_are_finite():
-            self.model.save(self.folder.last, self.state())
+    def save_unless_saved(self) -> None:
+        """Keep the weights if they are finite. An earlier `last/` stays: it is further from the trouble."""
+        if not self.folder.is_saved():
+            self.checkpoints.save_last()
 
     def failed(self, step: int) -> FloatingPointError:
         """The error for a step whose loss or gradient was not finite."""
         if watched := self.learner.watch.read():
             self.write(step=self.begun, **watched)
         self.learner.watch.close()
-        self.keep_finite_weights()  # before the search, which moves the random numbers
+        self.save_unless_saved()  # before the search, which moves the random numbers
         op = culprit(self.model, self.batches[step - 1], steps_ago=self.begun - step + 1)
         return self.diverged(op or "the loss or its gradient", step)
 
     def diverged(self, what: str, step: int) -> FloatingPointError:
         """Make sure that finite weights are on disk if there are any, and give the error to raise."""
-        self.keep_finite_weights()
+        self.save_unless_saved()
         kept = f"; {self.folder.name} keeps finite weights in last/" if self.folder.is_saved() else ""
         return FloatingPointError(f"{what} is not finite at step {step}: try a lower optim.lr{kept}")
-
-    def state(self) -> Arrays:
-        """All that resuming needs beside the weights. The data's order follows from the step."""
-        states = {
-            "optimiser": {name: x.lend() for name, x in self.learner.optimiser.named_states().items()},
-            "history": self.history.state_dict(),
-            "snapshots": self.snapshots.state_dict(),
-            "rng": gg.get_rng_state(),
-        }
-        return {f"{name}/{key}": array for name, state in states.items() for key, array in state.items()}
-
-    def save(self) -> None:
-        """Replace `last/`."""
-        self.read()
-        if not self.weights_are_finite():
-            raise self.diverged("a weight", self.history.step)
-        if self.writes:
-            self.model.save(self.folder.last, self.state())
-
-    def restore(self, state: Arrays) -> None:
-        """Go back to where `state` was taken."""
-
-        def of(name: str) -> Arrays:
-            return {
-                key.partition("/")[2]: array for key, array in state.items() if key.startswith(f"{name}/")
-            }
-
-        self.learner.optimiser.load_state_dict(of("optimiser"))
-        self.history.load_state_dict(of("history"))
-        self.snapshots.load_state_dict(of("snapshots"))
-        gg.set_rng_state(of("rng"))

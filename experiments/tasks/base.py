@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from glassgrad import UserError
 from glassgrad.experiments.batching import Examples
+from glassgrad.experiments.console import log
 from glassgrad.experiments.settings import BatchSettings, SampleSettings, ScoreSettings
 
 Model = Any  # a gg.Model with `batch`, `loss` and its task's job
@@ -26,6 +27,12 @@ class Splits:
     def __post_init__(self) -> None:
         if not len(self.validation.sizes):
             raise UserError("there is nothing to validate on: raise data.validation")
+
+
+def log_notes(notes: Sequence[str]) -> None:
+    """Tell the user what was assumed about the data, and what was left out."""
+    for note in notes:
+        log.info("Data: %s.", note)
 
 
 class Task(ABC):

@@ -11,10 +11,9 @@ from pydantic import PositiveInt
 import glassgrad as gg
 from glassgrad import UserError
 from glassgrad.experiments.batching import Batch, Examples
-from glassgrad.experiments.console import log
 from glassgrad.experiments.data import TextData, TextSettings, load_text
 from glassgrad.experiments.settings import BatchSettings, SampleSettings, ScoreSettings, checked
-from glassgrad.experiments.tasks.base import Model, Splits, Task
+from glassgrad.experiments.tasks.base import Model, Splits, Task, log_notes
 from glassgrad.plugins.models.gpt2 import pretrained_tokenizer
 from glassgrad.plugins.models.tokenizers import TokenizerSettings
 
@@ -117,8 +116,7 @@ class LanguageModelling(Task):
     def read(self, model: Model) -> Examples:
         """The whole text."""
         text = load_text(self.data, model.tokenizer)
-        for note in text.notes:
-            log.info("Data: %s.", note)
+        log_notes(text.notes)
         return EvaluationWindows(model, text.tokens, self._context(model))
 
     def score(

@@ -10,7 +10,6 @@ from pydantic import PositiveInt
 
 from glassgrad import UserError
 from glassgrad.experiments.batching import Batch, Examples, in_order
-from glassgrad.experiments.console import log
 from glassgrad.experiments.data import (
     EncodedPairs,
     PairData,
@@ -20,7 +19,7 @@ from glassgrad.experiments.data import (
     read_pairs,
 )
 from glassgrad.experiments.settings import BatchSettings, SampleSettings, ScoreSettings, checked
-from glassgrad.experiments.tasks.base import Model, Splits, Task
+from glassgrad.experiments.tasks.base import Model, Splits, Task, log_notes
 from glassgrad.plugins.models.decoding import CutShortWarning
 from glassgrad.plugins.models.tokenizers import TokenizerSettings
 
@@ -106,8 +105,7 @@ class Translation(Task):
         """Every pair of the file."""
         pairs = read_pairs(self.data)
         encoded = encode_pairs(list(pairs), model.source_tokenizer, model.target_tokenizer)
-        for note in pairs.notes:
-            log.info("Data: %s.", note)
+        log_notes(pairs.notes)
         return PairExamples(model, encoded)
 
     def score(
