@@ -8,6 +8,8 @@ from contextlib import ExitStack
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
@@ -16,7 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from glassgrad import UserError, registry
 from glassgrad.experiments.console import did_you_mean, refusing_once
-from glassgrad.experiments.overrides import for_hydra
+from glassgrad.experiments.overrides import for_hydra, is_override
 from glassgrad.experiments.runs import start_run
 from glassgrad.experiments.search_path import PluginConfigs
 from glassgrad.experiments.settings import Settings, checked
@@ -70,6 +72,14 @@ def run_hydra(job: Callable[[DictConfig], object], arguments: Sequence[str]) -> 
         raise UserError(one_line(error)) from None
     finally:
         sys.argv = argv
+
+
+def parsed(arguments: Sequence[str]) -> list[Override]:
+    """The overrides among these arguments, as Hydra reads them."""
+    try:
+        return OverridesParser.create().parse_overrides(list(filter(is_override, arguments)))
+    except HydraException as error:
+        raise UserError(one_line(error)) from None
 
 
 def one_line(error: Exception) -> str:

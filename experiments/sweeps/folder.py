@@ -28,7 +28,8 @@ class Trial(RunFolder):
 
     def read_note(self) -> Row:
         """The trial's Hydra `overrides`, the `choices` among them that the sweeper made, the `name` and
-        `tracking` of its config, when it `began`, and any `error`, with whether it `diverged`."""
+        `tracking` of its config, when it `began`, the `launch` that last tried it, the steps that attempts
+        still running or killed went on from (`unended_from`), and any `error`, with whether it `diverged`."""
         return read_json(self.note)
 
     def state(self) -> State:

@@ -51,18 +51,18 @@ def stopping_when(asked: Callable[[], bool]) -> Iterator[None]:
         watcher.join()
 
 
-def in_worker(train: Callable[[], None], flag: Path, submitit: bool) -> None:
-    """Call `train`, which can resume, in a launcher's process, until it ends or the sweep has a `flag`."""
+def in_worker(train: Callable[[], None], stopped: Callable[[], bool], submitit: bool) -> None:
+    """Call `train`, which can resume, in a launcher's process, until it ends or the sweep has `stopped`."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches local workers too, and would break them
     with suppress(Interrupted):  # the trial stays unfinished; an exit would end the other workers unsaved
         if submitit:
-            in_submitit_job(train, flag)
+            in_submitit_job(train, stopped)
         else:
-            with stopping_when(flag.exists):
+            with stopping_when(stopped):
                 train()
 
 
-def in_submitit_job(train: Callable[[], None], flag: Path) -> None:
+def in_submitit_job(train: Callable[[], None], stopped: Callable[[], bool]) -> None:
     """Submitit would queue a pre-empted job again at once. Hold it back until `train` has saved."""
     from submitit import JobEnvironment
 
@@ -71,10 +71,10 @@ def in_submitit_job(train: Callable[[], None], flag: Path) -> None:
     assert callable(requeue)
     while True:
         try:
-            with stopping_when(lambda: preempted.is_set() or flag.exists()):
+            with stopping_when(lambda: preempted.is_set() or stopped()):
                 return train()
         except Interrupted:
-            if flag.exists():
+            if stopped():
                 raise
             if preempted.is_set():
                 requeue(warning, None)

@@ -4,19 +4,18 @@ import os
 import shlex
 import signal
 from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import chdir
 from importlib.resources import files
 from itertools import islice
 from typing import cast
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import ChoiceSweep, Override, RangeSweep
-from hydra.errors import HydraException
+from hydra.core.override_parser.types import ChoiceSweep, RangeSweep
 
 from glassgrad import UserError
 from glassgrad.experiments.console import log, refusing_once
 from glassgrad.experiments.interrupts import Interrupted
-from glassgrad.experiments.launch import one_line, run_hydra
+from glassgrad.experiments.launch import parsed, run_hydra
 from glassgrad.experiments.overrides import (
     ONLY_SHOWING,
     as_typed,
@@ -80,14 +79,6 @@ def refuse_ranks() -> None:
             raise UserError("a sweep cannot run on several ranks: leave out mpiexec, and choose a launcher")
 
 
-def parsed(arguments: Sequence[str]) -> list[Override]:
-    """The overrides among these arguments, as Hydra reads them."""
-    try:
-        return OverridesParser.create().parse_overrides(list(filter(is_override, arguments)))
-    except HydraException as error:
-        raise UserError(one_line(error)) from None
-
-
 def fixed_keys(arguments: Sequence[str]) -> set[str]:
     """The keys to which the command line gives just one value."""
     last = {key_of(override.get_key_element()): override for override in parsed(arguments)}
@@ -113,16 +104,15 @@ def run_sweep(sweep: SweepFolder) -> None:
     """Hand the trials to Hydra, and rank them however that ends. The caller holds the lock."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     arguments = sweep.read_origin()["arguments"]
-    trials = Trials(sweep, fixed_keys(arguments))
     go_on = f"To go on: {sweep.command('resume')}"
     with Tracker("tracking=none" not in arguments) as tracker:
         tracker.follow(sweep)
         stop, problem = SweepStop(sweep.stop), None
         try:
             with stop:
-                run_hydra(trials.run, [f"hydra.sweep.dir={quote(str(sweep.path))}", *arguments, "-m"])
+                launch_trials(sweep, arguments)
         except Interrupted as interruption:  # a trial in this process took the signal
-            stop.signal = stop.signal or cast(int, interruption.code) - 128
+            stop.signal = stop.signal or interruption.signal
         except KeyboardInterrupt:
             stop.signal = stop.signal or signal.SIGINT
         except Exception as error:
@@ -139,6 +129,19 @@ def run_sweep(sweep: SweepFolder) -> None:
             raise UserError(f"the sweep ended early ({problem}). {go_on}" if begun else problem)
         if failed := [trial.path.name for trial in begun if trial.state() != "finished"]:
             raise UserError(f"these trials failed: {', '.join(failed)}")
+
+
+def launch_trials(sweep: SweepFolder, arguments: Sequence[str]) -> None:
+    """Have Hydra run the trials, and begin again if a worker's death takes Joblib's whole pool with it."""
+    trials = Trials(sweep, fixed_keys(arguments))
+    while True:
+        notes = [trial.read_note() for trial in sweep.trials()]
+        try:
+            return run_hydra(trials.run, [f"hydra.sweep.dir={quote(str(sweep.path))}", *arguments, "-m"])
+        except BrokenExecutor:
+            if sweep.stop.exists() or notes == [trial.read_note() for trial in sweep.trials()]:
+                raise  # workers that die before they begin anything would do so for ever
+            log.warning("a worker was killed; the trials go on from their checkpoints")
 
 
 def conclude(sweep: SweepFolder, trials: Sequence[Trial]) -> None:

@@ -84,6 +84,63 @@ def test_a_signal_saves_every_parallel_trial(kill, number, needs, tiny_lm, wait_
     assert [(trial.state(), trial.is_saved()) for trial in trials] == [("unfinished", True)] * 2
 
 
+@pytest.fixture
+def two_workers(spawn, needs, tiny_lm, wait_for):
+    """A sweep of three trials, once two are training, and the workers that have those."""
+    needs(PLUGINS["joblib"], "joblib")
+
+    def start(*keys):
+        pool = "launcher=joblib", "hydra.launcher.n_jobs=2", "seed=0,1,2", "run_dir=run"
+        child = spawn(*tiny_lm, *pool, *LONG, *keys)
+        wait_for(child, "run/0/metrics.jsonl", "run/1/metrics.jsonl")
+        family = psutil.Process(child.pid).children()
+        return child, [x for x in family if any(file.path.endswith("log.txt") for file in x.open_files())]
+
+    return start
+
+
+@pytest.mark.slow
+def test_a_sweep_outlives_a_killed_worker(two_workers, reproduce, weights):
+    child, workers = two_workers("train.steps=10000", "train.save_minutes=0.002")
+    workers[0].kill()
+    out, err = child.communicate()
+    assert child.returncode == 0 and err.count("a worker was killed") == 1, err
+    assert [trial.state() for trial in SweepFolder("run").trials()] == ["finished"] * 3
+    assert weights(reproduce(out)) == weights("again")
+
+
+@pytest.mark.slow
+def test_the_workers_of_a_killed_sweep_save_and_leave(two_workers):
+    child, workers = two_workers("train.steps=10000000")
+    child.kill()
+    try:
+        child.communicate(timeout=60)  # which waits for all that hold its pipes
+    finally:
+        for worker in filter(psutil.Process.is_running, workers):
+            worker.kill()
+    trials = SweepFolder("run").trials()
+    assert [(trial.state(), trial.is_saved()) for trial in trials] == [("unfinished", True)] * 2
+
+
+@pytest.mark.slow
+def test_a_trial_that_always_kills_its_process_is_passed_over(spawn, tiny_lm):
+    Path("sitecustomize.py").write_text(
+        "import os, sys\n"
+        "sys.addaudithook(lambda event, on: event == 'open' and str(on[0]).endswith('0/metrics.jsonl')"
+        " and os.kill(os.getpid(), 9))"
+    )
+
+    def status_of(*arguments):
+        child = spawn(*arguments, PYTHONPATH=os.getcwd())
+        child.communicate()
+        return child.returncode
+
+    first = status_of("-m", *tiny_lm, "seed=0,1", "train.steps=2", "tracking=none", "run_dir=run")
+    assert [first, status_of("resume", "run"), status_of("resume", "run")] == [-9, -9, 1]
+    killed, other = SweepFolder("run").trials()
+    assert "killed 2 times" in killed.read_note()["error"] and other.state() == "finished"
+
+
 @pytest.mark.slow
 def test_submitit_goes_past_failures(spawn, needs, tiny_lm, reproduce, weights):
     needs(PLUGINS["slurm"], "slurm")
