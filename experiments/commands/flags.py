@@ -46,7 +46,7 @@ def load_model(arguments: Namespace, job: str) -> Any:
 def input_lines(file: str | None, encoding: str) -> Iterator[str]:
     """The lines of a file, or of stdin, without their ends."""
     if file is not None:
-        from glassgrad.experiments.data import read_lines
+        from glassgrad.experiments.data.files import read_lines
 
         yield from read_lines(file, encoding, counted=True)
         return

@@ -5,7 +5,6 @@ path, else a public data set by name, else a built-in sample.
 """
 
 from glassgrad.experiments.data.digits import DigitData, Digits, DigitSettings, load_digits, read_digits
-from glassgrad.experiments.data.files import read_lines
 from glassgrad.experiments.data.pair_corpus import EncodedPairs, PairData, Sentences, encode_pairs, load_pairs
 from glassgrad.experiments.data.pairs import Pair, Pairs, PairSettings, read_pairs
 from glassgrad.experiments.data.text import TextData, TextSettings, load_text
@@ -27,6 +26,5 @@ __all__ = [
     "load_pairs",
     "load_text",
     "read_digits",
-    "read_lines",
     "read_pairs",
 ]

@@ -1,6 +1,8 @@
-"""Tell the names in a header from the sentences under it."""
+"""What the names in a header mean."""
 
 import re
+
+import regex
 
 SOURCE, TARGET = "source", "target"
 
@@ -62,18 +64,35 @@ welsh cy cym cymraeg
 """
 _MEANINGS = {name: line.split()[0] for line in _NAMES.splitlines() for name in line.split()}
 _FILLERS = {"text", "texts", "sentence", "sentences", "word", "words", "phrase", "phrases", ""}
+_WORD = regex.compile(r"[\p{L}\p{M}]+")
 _LOCALE = re.compile(r"([a-z]{2,3})[-_](?:[A-Z]{2}|[A-Z][a-z]{3})")
 
 
 def meaning_of(cell: str) -> str | None:
     """`source`, `target` or a language, if the cell is a column's name: `src_text`, `French`, `pt-BR`."""
-    cell = cell.lstrip("# ")
-    if locale := _LOCALE.fullmatch(cell):
-        cell = locale[1]
-    if cell.casefold() in ("text", "sentence"):
+    if cell.lstrip("# ").casefold() in ("text", "sentence"):
         return SOURCE
-    cell = re.sub(r"(?<=[a-z])(?=[A-Z])|\(.*\)", " ", cell)
-    words = [word for word in re.split(r"[\s_/:-]+", cell.casefold()) if word not in _FILLERS]
+    words = _words(cell)
     if len(words) == 2 and _MEANINGS.get(words[0]) in (SOURCE, TARGET) and len(words[0]) > 4:
         return _MEANINGS[words[0]] if words[1] in _MEANINGS else None  # "source_en", "Target French"
     return _MEANINGS.get(words[0]) if len(words) == 1 else None
+
+
+def names_language(cell: str) -> bool:
+    """Whether the cell is surely a language. Codes such as `hi`, `no` and `it` are words too."""
+    meaning = meaning_of(cell)
+    return meaning == "english" or (meaning not in (None, SOURCE, TARGET) and len(_words(cell)[0]) > 3)
+
+
+def could_be_name(cell: str) -> bool:
+    """Whether the cell is at most two words, with no digit and none of a sentence's punctuation."""
+    words = _words(cell)
+    return len(words) <= 2 and all(map(_WORD.fullmatch, words))
+
+
+def _words(cell: str) -> list[str]:
+    cell = cell.lstrip("# ")
+    if locale := _LOCALE.fullmatch(cell):
+        cell = locale[1]
+    cell = re.sub(r"(?<=[a-z])(?=[A-Z])|\(.*\)", " ", cell)
+    return [word for word in re.split(r"[\s_/:-]+", cell.casefold()) if word not in _FILLERS]

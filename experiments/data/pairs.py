@@ -1,9 +1,11 @@
 """Where sentence pairs come from: one table, two aligned files, a public data set or the sample."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
+
+from pydantic import PositiveInt
 
 from glassgrad import UserError
 from glassgrad.experiments.data.files import existing, read_lines
@@ -39,27 +41,21 @@ class PairSettings:
     header: bool | None = None
     quotes: bool | None = None
     """Whether quotation marks round a field are CSV quoting, or else text."""
-    columns: Sequence[int | str] | None = None
+    columns: list[int | str] | None = None
     """The source and the target column, by name or counted from 1."""
     validation: float = 0.1
     """A share of the pairs if below 1, else a count. Multi30k keeps its own splits."""
     test: float = 0
-    most_held_out: int = 2000
+    most_held_out: PositiveInt = 2000
     """The most pairs that a share comes to."""
-    first: int | None = None
+    first: PositiveInt | None = None
     """Train on just the first pairs, hold out the next, and learn the vocabulary from all of those."""
     shared_vocabulary: bool = True
 
     def __post_init__(self) -> None:
         check_amount("validation", self.validation)
         check_amount("test", self.test)
-        for key, count in {"first": self.first, "most_held_out": self.most_held_out}.items():
-            if count is not None and not (isinstance(count, int) and count > 0):
-                raise UserError(f"data.{key} must be a whole number above 0, not {count!r}")
-        for key, switch in {"header": self.header, "quotes": self.quotes}.items():
-            if not isinstance(switch, bool | None):
-                raise UserError(f"data.{key} must be true or false, not {switch!r}")
-        if self.columns is not None and (isinstance(self.columns, str | int) or len(self.columns) != 2):
+        if self.columns is not None and len(self.columns) != 2:
             raise UserError(f"data.columns must be a list of two, such as [1,2], not {self.columns!r}")
         if (self.source is None) != (self.target is None):
             raise UserError("data.source and data.target go together: give both, or one table as data.path")

@@ -17,8 +17,7 @@ _NOT_WORDING = regex.compile(r"[\p{P}\s]+")
 
 def check_amount(key: str, amount: float) -> None:
     """Refuse what is neither a share nor a count."""
-    is_number = isinstance(amount, int | float) and not isinstance(amount, bool)
-    if not (is_number and (0 <= amount < 1 or (amount >= 1 and amount % 1 == 0))):
+    if not (0 <= amount < 1 or (amount >= 1 and amount % 1 == 0)):
         raise UserError(f"data.{key} must be a share below 1 or a whole count, not {amount!r}")
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from glassgrad import UserError
 from glassgrad.experiments.data import PairSettings, files, read_pairs
+from glassgrad.experiments.settings import checked
 
 PAIRS = [
     ("Go.", "Va\u202f!"),
@@ -64,6 +65,9 @@ FORMS = {
         [("target_text", "note", "source_text"), *((t, "", s) for s, t in PAIRS)]
     ),
     "provenance.csv": spreadsheet([("source", "en", "fr"), *(("a book", *pair) for pair in PAIRS)]),
+    "unknown names.csv": spreadsheet(
+        [("id", "Hausa", "Igbo"), *((float(i), *pair) for i, pair in enumerate(PAIRS))]
+    ),
     "plain names.csv": spreadsheet([("Text", "Translation"), *PAIRS]),
     "empty columns.csv": spreadsheet([("", *pair, "") for pair in PAIRS]),
     "joined.tsv": "\ufeffen\tfr\n" + CLEAN.replace("None", "\ufeffen\tfr\nNone"),
@@ -86,6 +90,9 @@ def test_every_form_gives_the_same_pairs(write, name):
         "en-US\tpt_BR",
         "English words/sentences\tFrench words/sentences",
         "# src\ttgt",
+        "English\tYorùbá",
+        "Haitian Creole\tFrançais",
+        "en\tyo-NG",
     ],
 )
 def test_a_header_is_taken_and_reported(write, header):
@@ -95,7 +102,7 @@ def test_a_header_is_taken_and_reported(write, header):
     assert pairs.notes == [f"p.tsv: took line 1 as a header; translating {source!r} to {target!r}"]
 
 
-@pytest.mark.parametrize("row", ["English\tAnglais", "No.\tNon.", "He is.\tIl est.", "cat\tchat"])
+@pytest.mark.parametrize("row", ["I know English\tEnglish", "No.\tNon.", "He is.\tIl est."])
 def test_a_first_pair_is_not_a_header(write, row):
     pairs = read_pairs(PairSettings(path=write("p.tsv", f"{row}\n{CLEAN}")))
     assert list(pairs) == [tuple(row.split("\t")), *PAIRS]
@@ -145,6 +152,7 @@ REFUSED = {
     "prose.txt": ("One line.\nAnother, longer one.\nA third.\n", "two regular columns"),
     "empty.tsv": ("", "is empty"),
     "header only.tsv": ("en\tfr\n", "no sentence pairs"),
+    "unknown header only.tsv": ("English\tYoruba\n", "no sentence pairs"),
     "open quote.csv": ('a,b\nc,d\n"e,f\ng,h\n', "line 3: a quoted field"),
     "cut.tsv.gz": (gzip.compress(CLEAN.encode())[:-12], "cut off"),
     "cut.zip": (zipped({"fra.txt": CLEAN})[:-30], "cut off"),
@@ -188,9 +196,23 @@ def test_a_stray_carriage_return_does_not_shift_aligned_files(write):
     assert list(read_pairs(PairSettings(source=source, target=target))) == [("a", "x"), ("b", "y")]
 
 
-def test_a_header_of_an_unknown_language_is_pointed_out(write):
-    pairs = read_pairs(PairSettings(path=write("p.tsv", f"English\tYoruba\n{CLEAN}")))
-    assert "data.header=true" in pairs.notes[0]
+@pytest.mark.parametrize("row", ["Hausa\tIgbo", "English\tAnglais", "Hi\tSalut", "cat\tchat"])
+def test_bare_words_above_sentences_stay_a_pair_and_are_pointed_out(write, row):
+    pairs = read_pairs(PairSettings(path=write("p.tsv", f"{row}\nGo.\tVa !\nRun.\tCours !\n")))
+    assert next(iter(pairs)) == tuple(row.split("\t")) and "data.header=true" in pairs.notes[0]
+
+
+@pytest.mark.parametrize("form", ["{}\t{}\n", "eng\t{}\t{}\n", "7\t{}\t{}\n"])
+def test_a_list_of_words_has_no_header(write, form):
+    words = [("no", "non"), ("cat", "chat"), ("dog", "chien")]
+    pairs = read_pairs(PairSettings(path=write("p.tsv", "".join(form.format(*pair) for pair in words))))
+    assert list(pairs) == words and "header" not in str(pairs.notes)
+
+
+@pytest.mark.parametrize("row", ['"Yes,\nwell, no",Oui,a', '"Yes, well", "Oui, bon", a'])
+def test_a_separator_inside_quotes_splits_no_sentence(write, row):
+    pairs = list(read_pairs(PairSettings(path=write("p.csv", f"Go.,Va.,b\n{row}\nRun.,Cours.,c\n"))))
+    assert len(pairs) == 3 and pairs[1][0].startswith("Yes, well")
 
 
 def test_unequal_aligned_files_are_refused_with_both_counts(write):
@@ -210,6 +232,8 @@ def test_unequal_aligned_files_are_refused_with_both_counts(write):
         ({"encoding": "utf-9"}, "not a known text encoding"),
         ({"separator": "::"}, "data.separator"),
         ({"columns": [1, 3]}, "data.columns"),
+        ({"first": 0}, "data.first"),
+        ({"columns": [1]}, "data.columns"),
         ({"columns": 2}, "data.columns"),
         ({"validation": -0.1}, "data.validation"),
         ({"test": 1.5}, "data.test"),
@@ -218,7 +242,7 @@ def test_unequal_aligned_files_are_refused_with_both_counts(write):
 )
 def test_a_wrong_key_is_named(keys, message):
     with pytest.raises(UserError, match=message):
-        read_pairs(PairSettings(**keys))
+        read_pairs(checked(PairSettings, keys, "data"))
 
 
 @pytest.mark.parametrize(("file", "count"), [("fra-eng.zip", 167_130), ("vie-eng.zip", 8050)])

@@ -1,0 +1,46 @@
+"""Tell a table's header from its pairs."""
+
+import re
+from collections.abc import Sequence
+
+from glassgrad.experiments.data.column_names import could_be_name, meaning_of, names_language
+from glassgrad.experiments.data.rows import Row
+
+_WITHIN = 6  # rows, blank ones apart
+_NUMBER = re.compile(r"\d[\d.,]*")
+
+
+def find_header(rows: list[Row], columns: Sequence[int | str] | None) -> Row | None:
+    """The first row near the top that names two different things, or the `columns` that were asked for."""
+    asked = {column.casefold() for column in columns or () if isinstance(column, str)}
+    for row, below in zip(rows[:_WITHIN], [*rows[1:], Row(0, [])]):
+        # A name that the next row repeats is a value, as in a column of language codes.
+        names = row.cells if row.cells == below.cells else set(row.cells) - set(below.cells)
+        if len(set(map(meaning_of, names)) - {None}) > 1:
+            return row
+        if asked and asked <= {cell.casefold() for cell in row.cells}:
+            return row
+    return None
+
+
+def heads(first: Row, below: list[Row]) -> bool:
+    """Whether the first row is a header though its names are unknown.
+
+    It has only bare words, and either one is a language or one stands over a column of numbers.
+    """
+    if not _only_names(first):
+        return False
+    # "English, Anglais" is a pair, and so is a row that has "eng" in a column of language codes.
+    repeated = below[0].cells if below else []
+    languages = [cell for cell in first.cells if names_language(cell) and cell not in repeated]
+    columns = ([row.cell(column) for row in below] for column in range(len(first.cells)))
+    return len(languages) == 1 or any(cells and all(map(_NUMBER.fullmatch, cells)) for cells in columns)
+
+
+def stands_out(first: Row, below: list[Row]) -> bool:
+    """Whether the first row has only bare words, as hardly any other has. It may still be a pair."""
+    return _only_names(first) and 10 * sum(map(_only_names, below)) < len(below)
+
+
+def _only_names(row: Row) -> bool:
+    return all(could_be_name(cell) for cell in row.cells if cell)
