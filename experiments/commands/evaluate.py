@@ -6,7 +6,17 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from glassgrad.experiments.commands import flags
 from glassgrad.experiments.console import describe
 
-DATA_FLAGS = ("path", "source", "target", "encoding", "context", "columns", "separator", "header")
+DATA_FLAGS = (
+    "source",
+    "target",
+    "encoding",
+    "pattern",
+    "context",
+    "columns",
+    "separator",
+    "header",
+    "quotes",
+)
 SCORE_FLAGS = ("beam", "length_penalty", "tokenize", "lowercase")
 
 
@@ -23,6 +33,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--separator", help="of a table: tab, comma, semicolon, bar or a character")
     parser.add_argument("--header", action=BooleanOptionalAction, help="whether a table has one")
+    parser.add_argument("--quotes", action=BooleanOptionalAction, help="whether it is quoted as CSV is")
+    parser.add_argument("--pattern", help="which files of a folder to read, such as '*.py'")
     parser.add_argument("--split", choices=("validation", "test"), help="of the run's own data")
     parser.add_argument("--batches", type=int, metavar="N", help="stop after N batches")
     parser.add_argument("--context", type=int, metavar="N", help="tokens in a window of text")
@@ -41,6 +53,7 @@ def run(arguments: Namespace) -> None:
         return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
     model = flags.load_model(arguments, "loss")
-    data, score = given(DATA_FLAGS), given(SCORE_FLAGS)
-    figures = evaluate(model, arguments.model, data, score, arguments.split, arguments.batches)
+    data, score = given(("path", *DATA_FLAGS)), given(SCORE_FLAGS)
+    with flags.standing_for_keys(*DATA_FLAGS):
+        figures = evaluate(model, arguments.model, data, score, arguments.split, arguments.batches)
     print(json.dumps(figures) if arguments.json else "\n".join(describe(figures)))

@@ -1,9 +1,11 @@
 """Flags that several commands share."""
 
 import io
+import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import glassgrad as gg
@@ -43,12 +45,24 @@ def load_model(arguments: Namespace, job: str) -> Any:
     return model.quantize(kind) if (kind := getattr(arguments, "quantize", None)) else model
 
 
+@contextmanager
+def standing_for_keys(*names: str) -> Iterator[None]:
+    """The readers' errors name `data` keys. Add the flag, if the command has one of these `names`."""
+    try:
+        yield
+    except UserError as error:
+        if flags := [f"--{name}" for name in names if re.search(rf"\sdata\.{name}\b", str(error))]:
+            raise UserError(f"{error}; this command takes {' and '.join(flags)} instead") from None
+        raise
+
+
 def input_lines(file: str | None, encoding: str) -> Iterator[str]:
     """The lines of a file, or of stdin, without their ends."""
     if file is not None:
         from glassgrad.experiments.data.files import read_lines
 
-        yield from read_lines(file, encoding, counted=True)
+        with standing_for_keys("encoding"):
+            yield from read_lines(file, encoding, counted=True)
         return
     try:
         lines = io.TextIOWrapper(

@@ -98,8 +98,10 @@ class LanguageModelling(Task):
 
     def _split(self, model: Model, text: TextData) -> Splits:
         context, tokens = self._context(model), text.tokens[: self.data.limit]
-        held_out = len(text.validation) * len(tokens) // len(text.tokens)
-        boundary = len(tokens) - held_out
+        held_out = len(text.validation)
+        if self.data.validation < 1:  # a share, which is of what the limit leaves
+            held_out = held_out * len(tokens) // len(text.tokens)
+        boundary = max(len(tokens) - held_out, 0)
         if boundary <= context:
             key = "data.context" if self.data.context else "model.context"
             raise UserError(

@@ -1,15 +1,11 @@
 """What a run, a trial and a sweep look like in MLflow. Each copy is found again by a tag, and only grows."""
 
-import contextlib
 import json
 import shlex
 from pathlib import Path
-from typing import Any
 
-from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
-from mlflow.exceptions import MlflowException
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag
 from mlflow.utils import mlflow_tags as tags
 
 from glassgrad.experiments.pictures import loss_curves
@@ -17,7 +13,7 @@ from glassgrad.experiments.records import Row, flatten
 from glassgrad.experiments.run_folder import RunFolder
 from glassgrad.experiments.sweeps import ranking
 from glassgrad.experiments.sweeps.folder import SweepFolder, Trial
-from glassgrad.experiments.tracking import store
+from glassgrad.experiments.tracking.experiment import Experiment, milliseconds
 
 NOT_METRICS = {"step", "time"}
 NOT_PARAMS = {"run_dir", "tracking"}  # they would only stand among the differences between runs
@@ -26,45 +22,12 @@ SAMPLES = "samples.json"
 STATUSES = {"finished": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
 
 
-class Experiment:
-    """The MLflow experiment of a name, in the user's store or in the local one."""
-
-    def __init__(self, name: str) -> None:
-        if uri := store.users_uri():
-            self._open(uri, name, artifacts=None)
-        else:
-            store.DATABASE.parent.mkdir(exist_ok=True)
-            with FileLock(f"{store.DATABASE}.lock"):  # processes that create a store together break it
-                self._open(store.local_uri(), name, store.ARTIFACTS.absolute().as_uri())
-
-    def _open(self, uri: str, name: str, artifacts: str | None) -> None:
-        self.client = MlflowClient(uri)
-        if not self.client.get_experiment_by_name(name):
-            with contextlib.suppress(MlflowException):  # another run may have just made it
-                self.client.create_experiment(name, artifacts)
-        experiment = self.client.get_experiment_by_name(name)
-        assert experiment
-        self.id = experiment.experiment_id
-
-    def run(self, key: str, name: str, began: float | None, parent: str | None = None) -> Any:
-        """The run with this key, which is made if there is none."""
-        if found := self.client.search_runs([self.id], f"tags.`glassgrad.id` = '{key}'"):
-            return found[0]
-        own = {"glassgrad.id": key, tags.MLFLOW_SOURCE_NAME: "glassgrad", tags.MLFLOW_SOURCE_TYPE: "LOCAL"}
-        own |= {tags.MLFLOW_PARENT_RUN_ID: parent} if parent else {}
-        return self.client.create_run(self.id, milliseconds(began) if began else None, own, name)
-
-
 class RunCopy:
     """The MLflow `run` that mirrors a run folder. If the folder's run was resumed, it adds later steps."""
 
-    def __init__(self, folder: RunFolder, experiment: Experiment, run: Any) -> None:
-        self.folder, self.experiment, self.client, self.id = (
-            folder,
-            experiment,
-            experiment.client,
-            run.info.run_id,
-        )
+    def __init__(self, folder: RunFolder, experiment: Experiment, run: Run) -> None:
+        self.folder, self.experiment = folder, experiment
+        self.client, self.id = experiment.client, run.info.run_id
         self.has_params, self.copied_keys = bool(run.data.params), list(run.data.metrics)
         self.ending = run.info.status, run.info.end_time
         self.last_steps: dict[str, int] | None = None
@@ -222,8 +185,3 @@ def log_table(client: MlflowClient, run_id: str, rows: list[Row], name: str) -> 
     columns = ranking.columns(rows)
     client.log_dict(run_id, {"columns": columns, "data": [list(map(row.get, columns)) for row in rows]}, name)
     client.set_tag(run_id, tags.MLFLOW_LOGGED_ARTIFACTS, json.dumps([{"path": name, "type": "table"}]))
-
-
-def milliseconds(seconds: float) -> int:
-    """A time as MLflow counts it."""
-    return round(1000 * seconds)

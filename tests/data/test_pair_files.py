@@ -209,7 +209,7 @@ def test_a_list_of_words_has_no_header(write, form):
     assert list(pairs) == words and "header" not in str(pairs.notes)
 
 
-@pytest.mark.parametrize("row", ['"Yes,\nwell, no",Oui,a', '"Yes, well", "Oui, bon", a'])
+@pytest.mark.parametrize("row", ['"Yes,\nwell, 1,5",Oui,a', '"Yes, well", "Oui, bon", a'])
 def test_a_separator_inside_quotes_splits_no_sentence(write, row):
     pairs = list(read_pairs(PairSettings(path=write("p.csv", f"Go.,Va.,b\n{row}\nRun.,Cours.,c\n"))))
     assert len(pairs) == 3 and pairs[1][0].startswith("Yes, well")

@@ -47,6 +47,14 @@ def test_translate_and_evaluate(train, glassgrad, tiny_translator):
     assert glassgrad("translate", "run").out == ""
     assert "warning" in glassgrad("translate", "run", "--max-tokens", "1", stdin=untidy).err
     assert "--encoding" in glassgrad("translate", "run", stdin="café".encode("cp1252"), check=False).error
+    Path("old.txt").write_text("café\tcafé", encoding="cp1252")
+    for reading in (["translate", "run"], ["evaluate", "run", "--data"]):
+        assert "--encoding" in glassgrad(*reading, "old.txt", check=False).error
+    Path("open.csv").write_text('a,"b\nc,d\n')
+    assert (
+        "--quotes" in glassgrad("evaluate", "run", "--data", "open.csv", "--separator=,", check=False).error
+    )
+    glassgrad("evaluate", "run", "--data", "open.csv", "--separator=,", "--no-quotes")
     assert "cannot generate" in glassgrad("generate", "run", "--prompt", "a", check=False).error
 
 
@@ -82,6 +90,10 @@ def test_generate_evaluate_and_export(train, glassgrad, tiny_lm):
     scored = json.loads(glassgrad("evaluate", "run", "--data", "tenth.txt", "--json").out)
     assert scored["loss"] == pytest.approx(result()["val_loss"], rel=1e-5)
     assert scored["perplexity"] == pytest.approx(math.exp(scored["loss"]))
+
+    Path("code").mkdir()
+    shutil.copy("tenth.txt", "code/tenth.py")
+    assert json.loads(glassgrad("evaluate", "run", "--data=code", "--pattern=*.py", "--json").out) == scored
 
     glassgrad("export", "run", "alone")
     assert "is taken" in glassgrad("export", "run", "alone", check=False).error

@@ -86,6 +86,18 @@ def test_a_resumed_run_is_one_mlflow_run_with_no_repeats(glassgrad, tiny_lm, mon
     assert not any(b"s3cr3t-value" in path.read_bytes() for path in Path().rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
+def test_runs_are_still_mirrored_after_their_experiment_is_deleted(glassgrad, tiny_lm):
+    from mlflow import MlflowClient
+
+    glassgrad(*tiny_lm, "train.steps=1", "run_dir=old")
+    client = MlflowClient(store.local_uri())
+    client.delete_experiment(client.get_experiment_by_name("lm").experiment_id)
+    assert "warning" not in glassgrad(*tiny_lm, "train.steps=1", "run_dir=new").err
+    (run,) = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+    assert run.info.run_name == "lm new"
+
+
 @pytest.fixture
 def failing_server():
     class Fails(http.server.BaseHTTPRequestHandler):

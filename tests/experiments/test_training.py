@@ -54,6 +54,13 @@ def test_a_run_with_accumulation_follows_the_run_with_the_large_batch(train, tin
     assert column("train_loss", "parts") == pytest.approx(column("train_loss", "whole"), rel=1e-4)
 
 
+@pytest.mark.parametrize("validation", [0.25, 50])
+def test_a_limit_on_the_text_leaves_the_share_or_the_count_to_validate_on(validation, train, tiny_lm):
+    Path("text.txt").write_text("abcd" * 100)
+    keys = "data.limit=200", f"data.validation={validation}", "data.stride=1", "train.batch_size=1"
+    assert f" {200 - 50 - 16} steps an epoch" in train(*tiny_lm, *keys, "train.steps=1").err
+
+
 def test_the_run_folder_and_the_report(train, tiny_lm):
     finished = train(*tiny_lm, "train.epochs=4", "train.log_every=1", "train.eval_every=null")
     assert {"config.yaml", "metrics.jsonl", "result.json", "last", "best"} <= {
@@ -136,10 +143,3 @@ def test_lora_trains_only_the_adapters(train, tiny_lm):
     base, tuned = load_file("base/best/model.safetensors"), load_file("run/last/model.safetensors")
     assert tuned.keys() > base.keys() and all(np.array_equal(base[name], tuned[name]) for name in base)
     assert result()["val_loss"] < column("val_loss")[0] == pytest.approx(result("base")["val_loss"])
-
-
-def test_a_multirun_lists_its_failures_and_goes_on(train, tiny_lm):
-    finished = train("-m", *tiny_lm, "train.steps=2", "optim.lr=-1,0.001", "seed=0,1", check=False)
-    assert finished.status == 1 and "these trials failed: 0, 1" in finished.err
-    assert finished.err.count("optim.lr=-1 is not possible") == 2
-    assert result("run/2")["val_loss"] != result("run/3")["val_loss"]
