@@ -68,7 +68,7 @@ def run_hydra(job: Callable[[DictConfig], object], arguments: Sequence[str]) -> 
     argv, sys.argv = sys.argv, [sys.argv[0], *arguments]
     try:
         hydra.main("pkg://glassgrad.conf", "config", version_base="1.3")(job)()
-    except (HydraException, OmegaConfBaseException) as error:
+    except (HydraException, OmegaConfBaseException, ValueError) as error:  # the last, for flags that clash
         raise UserError(one_line(error)) from None
     finally:
         sys.argv = argv

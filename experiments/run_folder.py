@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from glassgrad import UserError, checkpoint
 from glassgrad.experiments.provenance import provenance
 from glassgrad.experiments.records import Journal, Row, read_json, replace_text, write_json
+from glassgrad.experiments.settings import Settings, checked
 
 RUNS = Path("runs")
 
@@ -136,13 +137,17 @@ class RunFolder(Folder):
         replace_text(self.config, yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
 
     def read_config(self) -> dict[str, Any]:
-        """The config that the run was given."""
+        """The config that the run was given, checked in case it has been edited."""
         if not self.is_run():
             raise UserError(f"{self.name} is not a run folder: it has no {self.origin.name}")
         try:
-            return yaml.safe_load(self.config.read_text("utf-8"))
+            config = yaml.safe_load(self.config.read_bytes())
+            checked(Settings, config if isinstance(config, dict) else {})
         except yaml.YAMLError:
             raise UserError(f"{self.config} is not valid YAML") from None
+        except UserError as error:
+            raise UserError(f"{self.config}: {error}") from None
+        return config
 
     def rewind(self, step: int) -> None:
         """Forget what was recorded after `step`, and that the run had finished."""

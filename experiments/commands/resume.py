@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from glassgrad import UserError
 from glassgrad.experiments.console import refusing_once
 from glassgrad.experiments.run_folder import RunFolder
+from glassgrad.experiments.settings import Settings, checked
 from glassgrad.experiments.sweeps.folder import SweepFolder
 
 LENGTHS = {"steps": int, "epochs": float, "minutes": float}
@@ -29,7 +30,6 @@ def run(arguments: Namespace) -> None:
         return
 
     from glassgrad.experiments.runs import resume_run
-    from glassgrad.experiments.settings import Settings, checked
 
     folder = RunFolder(arguments.run)
     with refusing_once():

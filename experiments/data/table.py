@@ -116,12 +116,13 @@ class Table:
         named = [column for column, meaning in enumerate(meanings) if meaning]
         if len(languages := [column for column in named if meanings[column] not in (SOURCE, TARGET)]) > 1:
             named = languages  # beside two languages, "source" is where the pair was found
-        if len(named) > 2:
-            choices = ", ".join(names[column] for column in named)
-            raise UserError(f"{self.path} has the columns {choices}: choose two, as in data.columns=[1,2]")
         worded = [column for column in range(self._width) if _holds_sentences(rows, column)]
         filled = [column for column in range(self._width) if any(row.cell(column) for row in rows)]
         first, second, *_ = next(found for found in (named, worded, filled, [0, 1]) if len(found) > 1)
+        # A third language, or the one known language behind two unknown names.
+        if set(named) - {first, second} and (len(named) > 2 or languages):
+            choices = ", ".join(names[column] for column in sorted({first, second, *named}))
+            raise UserError(f"{self.path} has the columns {choices}: choose two, as in data.columns=[1,2]")
         return first, second
 
     def _given_columns(self, columns: Sequence[int | str]) -> tuple[int, int]:

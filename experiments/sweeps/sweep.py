@@ -53,7 +53,9 @@ def start_sweep(typed: Sequence[str]) -> None:
         sweep.claim(arguments)
         try:
             run_sweep(sweep)
-        except UserError:
+        except Interrupted:
+            raise
+        except (UserError, SystemExit):  # Hydra exits on a flag that it does not know
             if not sweep.trials():  # a mistyped command must not take the folder
                 for name in (sweep.origin.name, "multirun.yaml", ".lock"):
                     (sweep.path / name).unlink(missing_ok=True)

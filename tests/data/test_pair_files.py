@@ -147,6 +147,7 @@ REFUSED = {
     "wide.tsv": ("a\tb\n".encode("utf-16-le"), "data.encoding"),
     "either.csv": ("a,b;c\nd,e;f\n", "data.separator"),
     "three.csv": ("en,fr,de\na,b,c\n", "data.columns"),
+    "topic first.csv": ("topic,Yoruba,English\nfood,Mo jẹun.,I ate.\nway,Lọ.,Go.\n", "data.columns"),
     "unquoted.csv": ("Go.,Va.\nYes, sir.,Oui, monsieur.\nNo, Tom.,Non, Tom.\n", "not quoted"),
     "two sources.csv": ("source,text,translation\nwiki,Go.,Va.\nnews,Run.,Cours.\n", "data.columns"),
     "prose.txt": ("One line.\nAnother, longer one.\nA third.\n", "two regular columns"),

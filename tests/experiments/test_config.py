@@ -85,6 +85,11 @@ def test_a_mistake_that_only_the_model_shows_leaves_no_folder(glassgrad):
     assert not list(Path().iterdir())
 
 
+def test_a_sweep_with_an_unknown_flag_leaves_no_folder(glassgrad):
+    assert "--fast" in glassgrad("-m", "--fast", "tracking=none", check=False).err
+    assert not list(Path().iterdir())
+
+
 def test_a_mistaken_sweep_leaves_the_users_empty_folder(glassgrad):
     Path("mine").mkdir()
     assert "no key" in glassgrad("-m", "train.stepz=1,2", "run_dir=mine", check=False).error
@@ -150,6 +155,7 @@ def test_paths_and_prompts_survive_the_saved_config(text, train, tiny_lm):
         ("model=mlp data.validation=0", "raise data.validation"),
         ("model.max_length=8", "model.max_length is 8"),
         ("model=lm data.limit=20", "lower model.context"),
+        ("--resolve", "--cfg"),
         ("seed=${nowhere}", "nowhere"),
         ("-m train.stepz=1,2", "no key 'train.stepz'"),
         ("-m train.stepz=1,2 run_dir=here", "no key 'train.stepz'"),

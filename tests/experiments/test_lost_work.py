@@ -142,10 +142,19 @@ def test_changed_data_is_noticed(train, glassgrad, tiny_lm):
     assert Path("run/result.json").exists()
 
 
-def test_a_damaged_record_is_named(train, glassgrad, tiny_lm):
+@pytest.mark.parametrize(
+    ("file", "content", "words"),
+    [
+        ("run.json", '{"id":', "run.json is cut off"),
+        ("config.yaml", "", "config.yaml: name needs a value"),
+        ("config.yaml", "name: lm", "config.yaml: seed needs a value"),
+    ],
+)
+def test_a_damaged_record_is_named(file, content, words, train, glassgrad, tiny_lm):
     train(*tiny_lm, "train.steps=1")
-    Path("run/run.json").write_text('{"id":')
-    assert "run.json is cut off" in glassgrad("resume", "run", check=False).error
+    Path("run", file).write_text(content)
+    for command in ("resume", "evaluate"):
+        assert words in glassgrad(command, "run", check=False).error
 
 
 def test_a_taken_folder_is_refused(train, tiny_lm):
