@@ -2,8 +2,8 @@
 
     python benchmarks/inference.py
 
-Decoding is greedy, batch 1, 128 new tokens. Needs the `benchmarks` extra, and Tiny Shakespeare for the
-perplexity of the quantised models.
+Decoding is greedy. Needs the `benchmarks` extra, and Tiny Shakespeare for the perplexity of the
+quantised models.
 """
 
 import json
@@ -15,7 +15,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ctranslate2
 import gguf
@@ -30,41 +30,59 @@ from glassgrad.experiments.runs import set_up
 from glassgrad.plugins.backends.cpu.host import usable_cores
 
 NAME = "openai-community/gpt2"
-TOKENS, PROMPT, ROUNDS = 128, 512, 3
-SHORT, LONG = " the", " the" * PROMPT  # a token each
+WORD, WORD_ID, ROUNDS = " the", 262, 3  # one token
 Rivals = dict[tuple[str, str], Callable[[], object]]  # by library and job
-JOBS = {"fp32": TOKENS, "int8": TOKENS, "int4": TOKENS, "prompt": PROMPT}
+
+
+class Job(NamedTuple):
+    """So many `rows` each read a `prompt` and write `tokens`."""
+
+    weights: str
+    prompt: int = 1
+    tokens: int = 1
+    rows: int = 1
+
+
+JOBS = {
+    **{weights: Job(weights, tokens=128) for weights in ("fp32", "int8", "int4")},
+    **{f"prompt, {weights}": Job(weights, prompt=512) for weights in ("fp32", "int8")},
+    **{f"16 at once, {weights}": Job(weights, tokens=24, rows=16) for weights in ("fp32", "int8")},
+}
 
 
 def ours(models: dict[str, Any]) -> Rivals:
     """Through `generate`, so tokenising and sampling are timed too."""
-    rivals: Rivals = {("glassgrad", "prompt"): partial(models["fp32"].generate, LONG, 1, temperature=0)}
-    for job, model in models.items():
-        rivals["glassgrad", job] = partial(model.generate, SHORT, TOKENS, temperature=0, stop_at_end=False)
-    return rivals
+    options = {"temperature": 0, "stop_at_end": False}
+    return {
+        ("glassgrad", name): partial(models[weights].generate, [WORD * prompt] * rows, tokens, **options)
+        for name, (weights, prompt, tokens, rows) in JOBS.items()
+    }
 
 
 def with_transformers(model: Any) -> Rivals:
     """With its KV cache and fused attention."""
 
-    def generate(prompt: int, tokens: int) -> Callable[[], object]:
-        ids = torch.full((1, prompt), 262)
-        lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
+    def generate(job: Job) -> Callable[[], object]:
+        ids = torch.full((job.rows, job.prompt), WORD_ID)
+        lengths = {"min_new_tokens": job.tokens, "max_new_tokens": job.tokens}
         return partial(model.generate, ids, attention_mask=torch.ones_like(ids), pad_token_id=0, **lengths)
 
-    return {("transformers", "fp32"): generate(1, TOKENS), ("transformers", "prompt"): generate(PROMPT, 1)}
+    return {("transformers", name): generate(job) for name, job in JOBS.items() if job.weights == "fp32"}
 
 
 def with_ctranslate2(folder: Path) -> Rivals:
     """Converted by its own converter."""
     path = ctranslate2.converters.TransformersConverter(NAME).convert(str(folder / "ctranslate2"))
-    rivals: Rivals = {}
-    for job, kind in {"fp32": "float32", "int8": "int8", "prompt": "float32"}.items():
-        generator = ctranslate2.Generator(path, compute_type=kind, intra_threads=usable_cores())
-        prompt, tokens = (PROMPT, 1) if job == "prompt" else (1, TOKENS)
-        options = {"min_length": tokens, "max_length": tokens, "include_prompt_in_result": False}
-        rivals["CTranslate2", job] = partial(generator.generate_batch, [["Ġthe"] * prompt], **options)
-    return rivals
+    generators = {
+        weights: ctranslate2.Generator(path, compute_type=kind, intra_threads=usable_cores())
+        for weights, kind in {"fp32": "float32", "int8": "int8"}.items()
+    }
+
+    def generate(job: Job) -> Callable[[], object]:
+        options = {"min_length": job.tokens, "max_length": job.tokens, "include_prompt_in_result": False}
+        return partial(generators[job.weights].generate_batch, [["Ġthe"] * job.prompt] * job.rows, **options)
+
+    return {("CTranslate2", name): generate(job) for name, job in JOBS.items() if job.weights in generators}
 
 
 def write_gguf(model: Any, folder: Path) -> None:
@@ -92,9 +110,9 @@ def write_gguf(model: Any, folder: Path) -> None:
         subprocess.run(command, check=True, capture_output=True)
 
 
-def llama_seconds(folder: Path, job: str) -> float:
+def llama_seconds(folder: Path, job: Job) -> float:
     """By its own benchmark, which leaves sampling out, with flash attention on or off as is faster."""
-    file, sizes = ("fp32", (PROMPT, 0)) if job == "prompt" else (job, (0, TOKENS))
+    file, sizes = job.weights, (job.prompt, 0) if job.prompt > 1 else (0, job.tokens)
     flags = f"-p {sizes[0]} -n {sizes[1]} -t {usable_cores()} -fa 0,1 -r 1 -o json".split()
     run = subprocess.run(
         ["llama-bench", "-m", folder / f"{file}.gguf", *flags], check=True, capture_output=True
@@ -136,25 +154,28 @@ def main() -> None:
         for _ in range(ROUNDS):
             taken = turn_about(rivals, rounds=1)
             bandwidths.append(memory_speed())  # in each round, as it drifts on a shared host
-            taken |= {("llama.cpp", job): llama_seconds(Path(scratch), job) for job in JOBS if has_llama}
+            for name, job in JOBS.items():
+                if has_llama and job.rows == 1:
+                    taken["llama.cpp", name] = llama_seconds(Path(scratch), job)
             for key, seconds in taken.items():
                 times.setdefault(key, []).append(seconds)
-    speeds = {key: JOBS[key[1]] / statistics.median(seconds) for key, seconds in times.items()}
+    counts = {name: job.rows * max(job.prompt, job.tokens) for name, job in JOBS.items()}
+    speeds = {key: counts[key[1]] / statistics.median(seconds) for key, seconds in times.items()}
 
     bandwidth, quality = statistics.median(bandwidths), perplexities(models)
     peers = list(dict.fromkeys(library for library, _ in speeds if library != "glassgrad"))
     rows = [["tokens a second", *peers, "glassgrad", "gain", "share of limit", "perplexity"]]
-    for job in JOBS:
-        mine, theirs = speeds["glassgrad", job], [speeds.get((peer, job), 0.0) for peer in peers]
-        row = [job, *(figure(x) if x else "" for x in theirs), figure(mine)]
-        if job == "int4":  # a peer's 8 bits can be quicker than its 4
+    for name in JOBS:
+        mine, theirs = speeds["glassgrad", name], [speeds.get((peer, name), 0.0) for peer in peers]
+        row = [name, *(figure(x) if x else "" for x in theirs), figure(mine)]
+        if name == "int4":  # a peer's 8 bits can be quicker than its 4
             theirs += [speeds.get((peer, "int8"), 0.0) for peer in peers]
         row.append(f"{mine / max(theirs):.2f}x")
-        if job in models:
-            size = sum(state.numel() * state.dtype.itemsize for _, state in models[job].named_states())
+        if name in models:
+            size = sum(state.numel() * state.dtype.itemsize for _, state in models[name].named_states())
             row += [
                 f"{mine * size / bandwidth:.0%}",
-                f"{quality[job]:.2f} ({quality[job] / quality['fp32'] - 1:+.1%})",
+                f"{quality[name]:.2f} ({quality[name] / quality['fp32'] - 1:+.1%})",
             ]
         rows.append(row + [""] * (len(rows[0]) - len(row)))
     print(f"{machine()}; memory read at {bandwidth / 1e9:.0f} GB/s\n\n{table(rows)}")
