@@ -168,6 +168,7 @@ def stream(model: LanguageModel, prompt: str, request: Request) -> Iterator[str]
 
 def _extend(model: LanguageModel, continuations: list[Continuation]) -> Iterator[None]:
     longest = max(continuation.limit for continuation in continuations)
-    capacity = min(bucket(longest, per_doubling=1, step=256), model.config.context)
+    step = max(256 // len(continuations), 32)  # spare room saves plans, but every row pays for it
+    capacity = min(bucket(longest, per_doubling=1, step=step), model.config.context)
     decoder = TextDecoder(model, [continuation.ids for continuation in continuations], capacity)
     return decode(decoder, Sampling(continuations))

@@ -21,6 +21,7 @@ from glassgrad.plugins.backends.cpu.kernels.memory import (
     emit_load,
     emit_prefetch,
     pointer,
+    prefetch,
     store,
 )
 from glassgrad.plugins.backends.cpu.kernels.vectors import (
@@ -160,6 +161,7 @@ def make_kernel(bits: int, height: int, panels: int) -> Any:
             notes = advance(pointer(inputs, float32), height * size // 2)
             for j in range(panels):
                 place = ((panel + min(j, last_panel)) * groups + group) * PANEL
+                prefetch(pointer(args[At.ranges], int32), place + panels * groups * PANEL)
                 word = load_panel(pointer(args[At.ranges], int32), place, PANEL)
                 scale, offset = cast(word & 0xFFFF, float32) * (1 / top), cast(word >> 16, float32)
                 for i in range(height):
