@@ -25,8 +25,9 @@ PACKED_FLOATS = 96 * 1024  # of the right matrix at a time: it should stay in th
 DEPTH = 512  # terms of a sum at a time: a tile's rows of the left matrix should stay in L1
 STRIP_FLOATS = 4 * 16 * DEPTH  # of a transposed left matrix at a time
 # A quantised tile keeps sums for so many pairs of a row and a panel in registers.
-PANEL_SUMS = {16: 24, 8: 5, 4: 2}[LANES] if IS_X86 else 3
-ROUNDED_ROWS = 60  # of its input at a time
+PANEL_SUMS = {16: 16, 8: 5, 4: 2}[LANES] if IS_X86 else 3
+QUANTIZED_ROWS = min(PANEL_SUMS, 8)
+ROUNDED_ROWS = 12 * QUANTIZED_ROWS  # of its input at a time
 QUERIES = 16  # that attention takes together, one in each lane
 
 

@@ -72,14 +72,14 @@ def quantized_linear(plan: Plan, action: Action, threads: int) -> Iterator[Launc
     op: Any = action.op
     (x, codes, ranges, units), (out,) = action.inputs, action.outputs
     rows, columns, depth, groups = math.prod(x.shape[:-1]), op.rows, x.shape[-1], ranges.shape[1]
-    height = min(1 if rows == 1 else 3 if rows <= 3 else host.TILE_ROWS, host.PANEL_SUMS)
-    panels = min(host.PANEL_SUMS // height, 4)
+    # A few rows wait for memory, which serves one long stream best: so their tile has one panel.
+    height = min([count for count in (1, 3, 5) if count >= rows] + [host.QUANTIZED_ROWS])
+    panels = host.PANEL_SUMS // height if height == host.QUANTIZED_ROWS else 1
     rounded = min(rows + height, host.ROUNDED_ROWS) * groups * (2 * GROUPS[op.bits] + 8)
-    width = panels * PANEL
-    choice = Choice(
-        f"quantized.make_kernel({op.bits}, {height}, {panels})", width, 4 * height * width + rounded
-    )
-    grid = _grid(rows, columns, depth, choice, 1, threads)
+    kernel, width = f"quantized.make_kernel({op.bits}, {height}, {panels})", panels * PANEL
+    choice = Choice(kernel, width, 4 * height * width + rounded, splits_rows=False)
+    # Threads that share rows each round all of them, so many rows are better divided.
+    grid = (threads, 1) if rows >= 64 * threads else _grid(rows, columns, depth, choice, 1, threads)
     args: list[Argument] = [x, codes, out, rows, columns, depth, depth, 1, 0, 0, *grid]
     args += [np.zeros(2, np.int64), ranges, units, groups]
     yield Launch(written_kernel(choice.kernel), args, math.prod(grid), choice.scratch)

@@ -47,7 +47,7 @@ from glassgrad.plugins.backends.cpu.kernels.vectors import (
 
 _panel = Width(PANEL)
 load_panel, splat_panel = _panel.load, _panel.splat
-AHEAD = 24 * PANEL  # words: far enough for memory to answer before they are needed
+AHEAD = 96 * PANEL  # words: far enough for memory to answer before they are needed
 
 
 def _halves(builder: Any, words: Any) -> Any:
@@ -161,7 +161,7 @@ def make_kernel(bits: int, height: int, panels: int) -> Any:
             notes = advance(pointer(inputs, float32), height * size // 2)
             for j in range(panels):
                 place = ((panel + min(j, last_panel)) * groups + group) * PANEL
-                prefetch(pointer(args[At.ranges], int32), place + panels * groups * PANEL)
+                prefetch(pointer(args[At.ranges], int32), place + AHEAD // 4)
                 word = load_panel(pointer(args[At.ranges], int32), place, PANEL)
                 scale, offset = cast(word & 0xFFFF, float32) * (1 / top), cast(word >> 16, float32)
                 for i in range(height):
