@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from glassgrad import Tensor
+
 
 class CutShortWarning(UserWarning):
     """A sentence was too long to be translated whole."""
@@ -32,6 +34,11 @@ class Search(Protocol):
 
     def choose(self, scores: np.ndarray) -> Choice | None:
         """The next tokens, or `None` when every row is finished."""
+
+
+def scores_of(result: Tensor) -> np.ndarray:
+    """A step's result on the host. Nobody else has it, so it needs no copy if it is there already."""
+    return result.backend.lend(result.array)
 
 
 def decode(decoder: Decoder, search: Search) -> Iterator[None]:

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-import glassgrad as gg
 from glassgrad import Tensor, UserError, nn
 from glassgrad.nn import functional as F
-from glassgrad.plugins.models.decoding import Choice, decode
+from glassgrad.plugins.models.decoding import Choice, decode, scores_of
 from glassgrad.plugins.models.inference import infer
 from glassgrad.plugins.models.options import check_count
 from glassgrad.plugins.models.packing import bucket, pad
@@ -102,12 +101,15 @@ class Sampling:
         return Choice(np.array([continuation.ids[-1] for continuation in self.continuations], np.int32))
 
 
-def next_logits(
-    model: LanguageModel, ids: Tensor, first: Tensor, last: Tensor, caches: Sequence[nn.KVCache]
-) -> Tensor:
-    """Read ids [rows, T], which begin at positions `first`; score what follows their flat places `last`."""
-    x = model.decode(ids, first.unsqueeze(1) + gg.arange(ids.shape[1]), caches)
-    return F.linear(x.flatten(0, 1).index_select(0, last), model.output_weight())
+def fill_caches(model: LanguageModel, ids: Tensor, caches: Sequence[nn.KVCache]) -> None:
+    """Read ids [rows, T]. Nothing is returned, so most of the last block is dropped from the plan."""
+    model.decode(ids, caches=caches)
+
+
+def next_logits(model: LanguageModel, ids: Tensor, positions: Tensor, caches: Sequence[nn.KVCache]) -> Tensor:
+    """Read one id for each row, and score what follows it: [rows, vocabulary]."""
+    x = model.decode(ids.unsqueeze(1), positions.unsqueeze(1), caches)
+    return F.linear(x.squeeze(1), model.output_weight())
 
 
 class TextDecoder:
@@ -118,33 +120,32 @@ class TextDecoder:
     """
 
     def __init__(self, model: LanguageModel, prompts: Sequence[list[int]], capacity: int) -> None:
-        self.model, self.capacity, self.rows = model, capacity, np.arange(len(prompts), dtype=np.int32)
+        self.model, self.capacity = model, capacity
         self.windows = [ids[-capacity:] for ids in prompts]
         self.caches = model.decoder.caches(len(prompts), capacity)
 
     def start(self) -> np.ndarray:
         """Read the whole windows. Filler after a short one is overwritten before any token can see it."""
-        lengths = self._lengths()
-        length = min(bucket(int(lengths.max()), per_doubling=4, step=8), self.capacity)
-        ids = pad(self.windows, len(self.rows), length)
-        return self._read(ids, np.zeros_like(lengths), self.rows * length + lengths - 1)
+        if earlier := max(map(len, self.windows)) - 1:
+            length = min(bucket(earlier, per_doubling=4, step=8), self.capacity)
+            ids = pad((ids[:-1] for ids in self.windows), len(self.windows), length)
+            infer(fill_caches, self.model, ids, self.caches)
+        return self._score()
 
     def advance(self, choice: Choice) -> np.ndarray:
         """Append a token to each row, and score the next."""
-        positions = self._lengths()
         for window, token in zip(self.windows, choice.tokens.tolist()):
             window.append(token)
-        if positions.max() < self.capacity:
-            return self._read(choice.tokens[:, None], positions, self.rows)
+        if max(map(len, self.windows)) <= self.capacity:
+            return self._score()
         kept = self.capacity - self.capacity // 4
         self.windows = [ids[-kept:] if len(ids) > self.capacity else ids for ids in self.windows]
         return self.start()
 
-    def _lengths(self) -> np.ndarray:
-        return np.array([len(window) for window in self.windows], np.int32)
-
-    def _read(self, ids: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
-        return infer(next_logits, self.model, ids, first, last, self.caches).numpy()
+    def _score(self) -> np.ndarray:
+        ids = np.array([window[-1] for window in self.windows], np.int32)
+        positions = np.array([len(window) - 1 for window in self.windows], np.int32)
+        return scores_of(infer(next_logits, self.model, ids, positions, self.caches))
 
 
 def generate(model: LanguageModel, prompts: list[str], request: Request, batch_size: int) -> list[str]:

@@ -14,7 +14,7 @@ import numpy as np
 from glassgrad import Tensor, UserError, nn
 from glassgrad.nn import functional as F
 from glassgrad.plugins.models.beam_search import BeamSearch, Hypothesis
-from glassgrad.plugins.models.decoding import Choice, CutShortWarning, decode
+from glassgrad.plugins.models.decoding import Choice, CutShortWarning, decode, scores_of
 from glassgrad.plugins.models.inference import infer
 from glassgrad.plugins.models.options import check_count, check_size
 from glassgrad.plugins.models.packing import Layout, Packed, bucket, fill
@@ -83,8 +83,9 @@ class TargetDecoder:
         positions = np.full((self.rows, 1), self.length, np.int32)
         target = Packed(choice.tokens[:, None], positions, np.zeros_like(positions), positions + 1)
         self.length += 1
-        scores = infer(next_log_probabilities, self.model, target, self.memories, self.span, self.caches)
-        return scores.backend.lend(scores.array)  # nobody else has them, so they need no copy
+        return scores_of(
+            infer(next_log_probabilities, self.model, target, self.memories, self.span, self.caches)
+        )
 
     def _narrow(self, parents: np.ndarray) -> None:
         """Go on with fewer rows."""
