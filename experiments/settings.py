@@ -116,3 +116,8 @@ class Settings:
     data: dict[str, Any]
     backend: dict[str, Any]
     watch: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for group, keys in {"model": self.model, "backend": self.backend}.items():
+            if not isinstance(keys.get("name"), str):
+                raise UserError(f"{group}.name must name a {group}; choose one with {group}=NAME")

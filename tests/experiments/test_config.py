@@ -135,6 +135,8 @@ def test_paths_and_prompts_survive_the_saved_config(text, train, tiny_lm):
         ("+backend.colour=3", "no key 'backend.colour'"),
         ("model=transfomer", "did you mean transformer?"),
         ("experiment=mnst", "did you mean mnist?"),
+        ("~backend.name", "choose one with backend=NAME"),
+        ("backend.name=3", "choose one with backend=NAME"),
         ("backend=tpu", "no backend 'tpu'"),
         ("transalte", "did you mean translate?"),
         ("data.path=nowhere.tsv", "nowhere.tsv does not exist"),
