@@ -21,7 +21,10 @@ class Checkpoints:
 
     def save_last(self) -> bool:
         """Replace `last/`, or give False if a weight is not finite, as a huge learning rate can make it."""
-        finite = all(np.isfinite(p.lend()).all() for p in self.model.parameters() if p.requires_grad)
+        weights = (p.lend() for p in self.model.parameters() if p.requires_grad)
+        finite = all(
+            np.isfinite([x.min(initial=0), x.max(initial=0)]).all() for x in weights
+        )  # no large mask
         if finite and self.writes:
             self.model.save(self.folder.last, self._state())
         return finite
