@@ -16,7 +16,7 @@ from glassgrad.plugins.backends.cpu.launch import Launch, parts_for
 from glassgrad.plugins.backends.kernels import Kernel
 
 # The input is [outer, size, inner]. A job is one row if inner is 1, and else LANES columns side by side.
-# Numba compiles this with the vector functions of the backend's kernels/vectors.py and maths.py in scope.
+# Numba compiles this with the names of the backend's kernels/vectors.py, memory.py and maths.py in scope.
 SOURCE = """
 def kernel(args, part, scratch):
     x, y = pointer(args[0], float32), pointer(args[1], float32)
