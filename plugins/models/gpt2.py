@@ -136,7 +136,7 @@ class GPT2(LanguageModel):
                 )
             if name not in missing and not np.array_equal(values, parameters[name].numpy()):
                 raise UserError(f"{folder}: lm_head differs from wte, so set tie_word_embeddings to false")
-            parameters[name].adopt(values)
+            parameters[name].assign(values)  # not `adopt`: the backend's own memory is quicker to read
             missing.discard(name)
         if missing:
             more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""

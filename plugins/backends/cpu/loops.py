@@ -16,7 +16,7 @@ SPELLINGS = {
     "floor_divide": "floor_divide_{family}({0}, {1})",
     "cast": "cast({0}, {dtype})",
 }
-RUN = 16384  # elements
+RUN = 1024 * LANES  # elements: rounding errors grow with the terms in one lane
 
 
 def launch_loop(plan: Plan, loop: Loop, threads: int) -> Launch:
