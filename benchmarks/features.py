@@ -1,4 +1,4 @@
-"""Time each feature from Python beside transformers, on a small and a large input.
+"""Time each feature from Python beside its peers, on a small and a large input.
 
     python benchmarks/features.py
 
@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import ctranslate2
+import sentencepiece
 import subjects
 import torch
 from timing import figure, machine, table, turn_about
@@ -19,7 +21,7 @@ import glassgrad as gg
 from glassgrad.plugins.backends.cpu.host import usable_cores
 
 Call = Callable[[], object]
-Rivals = Iterator[tuple[str, Call, Call]]  # a feature, ours and theirs
+Rivals = Iterator[tuple[str, *tuple[Call, ...]]]  # a feature; ours, transformers' and perhaps CTranslate2's
 
 
 def language_model(folder: Path) -> Rivals:
@@ -66,12 +68,29 @@ def translator(folder: Path) -> Rivals:
         lambda: gg.load(folder / "translator").translate(["A"], max_tokens=1),
         lambda: Translator(folder / "marian").translate(["A"], max_tokens=1),
     )
+    converted = ctranslate2.converters.TransformersConverter(str(folder / "marian")).convert(
+        str(folder / "ct2")
+    )
+    engine = ctranslate2.Translator(converted, intra_threads=usable_cores())
+    pieces = sentencepiece.SentencePieceProcessor(str(folder / "marian" / "source.spm"))
+
+    def with_ctranslate2(lines: list[str], beam: int) -> list[str]:
+        options = {
+            "beam_size": beam,
+            "max_batch_size": 32,
+            "min_decoding_length": 20,
+            "max_decoding_length": 20,
+        }
+        results = engine.translate_batch(pieces.encode(lines, out_type=str), **options)
+        return pieces.decode([result.hypotheses[0] for result in results])
+
     for count, beam in ((1, 1), (1, 5), (100, 1), (100, 5)):
         lines = subjects.lines(count)
         yield (
             f"translate {count}, beam {beam}",
             partial(ours.translate, lines, beam, max_tokens=20),
             partial(theirs.translate, lines, beam, max_tokens=20),
+            partial(with_ctranslate2, lines, beam),
         )
 
 
@@ -79,13 +98,15 @@ def main() -> None:
     """Print the table."""
     torch.set_num_threads(usable_cores())
     subjects.hush()
-    rows = [["ms", "transformers", "glassgrad", "gain"]]
+    rows = [["ms", "transformers", "CTranslate2", "glassgrad", "gain"]]
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad(), gg.no_grad():
         for rivals in (language_model(Path(scratch)), translator(Path(scratch))):
-            for name, ours, theirs in rivals:
-                ours(), theirs()
-                slow, fast = turn_about({"theirs": theirs, "ours": ours}, rounds=3, seconds=0.2).values()
-                rows.append([name, figure(1e3 * slow), figure(1e3 * fast), f"{slow / fast:.1f}x"])
+            for name, *calls in rivals:
+                for call in calls:
+                    call()
+                ours, *theirs = turn_about(dict(enumerate(calls)), rounds=3, seconds=0.2).values()
+                cells = [figure(1e3 * seconds) for seconds in theirs] + [""] * (2 - len(theirs))
+                rows.append([name, *cells, figure(1e3 * ours), f"{min(theirs) / ours:.1f}x"])
     print(f"{machine()}\n\n{table(rows)}")
 
 

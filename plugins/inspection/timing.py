@@ -16,9 +16,11 @@ from glassgrad.passes.fuse import Fused, Partial
 from glassgrad.plugins.backends.attention import AttentionCall
 from glassgrad.plugins.inspection.queue import fork, stages
 from glassgrad.plugins.ops.attention import Attention
+from glassgrad.recording import is_input
 from glassgrad.trees import flatten
 
 PHASES = ("forward", "backward", "update")
+ENOUGH_SECONDS = 0.5
 PRODUCTS = ("matmul", "biased_matmul", "quantized_linear")  # as backends run them
 
 
@@ -96,7 +98,7 @@ def profile(
 ) -> Profile:
     """Time each action of the compiled `function(*args)`: the median of `repeats` runs, after one more.
 
-    Weights, gradients and any other state are put back as they were.
+    A slow function gets fewer. Weights, gradients and any other state are put back as they were.
     """
     if repeats < 1:
         raise UserError(f"repeats must be at least 1, not {repeats}")
@@ -108,25 +110,34 @@ def profile(
         )
     inputs = _inputs(plan, args)
     written = [plan.actual(state, inputs) for state in plan.writes]
-    before = {state: state.numpy() for state in written}
+    # New gradients and moments are most of a step's state, and zeros need no copy.
+    before = {state: state.numpy() if state.lend().any() else 0 for state in written}
     for state in before:
         state.release()
-    runners, seconds = backend.action_runners(plan, inputs), np.zeros((1 + repeats, len(plan.actions)))
+    runners = backend.action_runners(plan, inputs)
     try:
-        for run in seconds:
-            for number, runner in enumerate(runners):
-                began = time.perf_counter()
-                runner()
-                run[number] = time.perf_counter() - began
+        _time_each(runners)
+        runs = [_time_each(runners)]
+        while len(runs) < repeats and np.sum(runs) < ENOUGH_SECONDS:
+            runs.append(_time_each(runners))
     finally:
         for state, values in before.items():
             state.assign(values)
-    return Profile(list(_costs(recorded.plan, plan, np.median(seconds[1:], axis=0), inputs)))
+    return Profile(list(_costs(recorded.plan, plan, np.median(runs, axis=0), inputs)))
+
+
+def _time_each(runners: Sequence[Callable[[], None]]) -> list[float]:
+    seconds = []
+    for runner in runners:
+        began = time.perf_counter()
+        runner()
+        seconds.append(time.perf_counter() - began)
+    return seconds
 
 
 def _inputs(plan: Plan, args: Sequence[Any]) -> list[Any]:
     leaves: list[Any] = []
-    flatten(args, lambda x: isinstance(x, Tensor | np.ndarray) and not isinstance(x, nn.Parameter), leaves)
+    flatten(args, is_input, leaves)
     return [
         leaf if isinstance(leaf, State) else plan.backend.upload(np.asarray(leaf, x.dtype))
         for leaf, x in zip(leaves, plan.inputs)
