@@ -16,10 +16,12 @@ from pathlib import Path
 
 import peer_commands
 import subjects
+from PIL import Image, ImageDraw
 from timing import figure, machine, table, turn_about
 
 import glassgrad as gg
 from glassgrad.plugins.backends.cpu.host import usable_cores
+from glassgrad.plugins.models.mlp import MLP
 
 GLASSGRAD = [sys.executable, str(Path(__file__).parents[1] / "run.py")]
 PEER = [sys.executable, peer_commands.__file__]
@@ -35,6 +37,7 @@ COMMANDS = [
     ("generate gpt2 --prompt Hello --tokens 150 --ignore-end", "transformers", "generate gpt2 Hello 150"),
     ("generate int8 --prompt Hello --tokens 1", "CTranslate2", "generate_int8 ct2 Hello 1"),
     ("generate int8 --prompt Hello --tokens 150 --ignore-end", "CTranslate2", "generate_int8 ct2 Hello 150"),
+    ("classify mlp digit.png", "", ""),
     ("evaluate translator --source 50.txt --target 50.txt", "transformers", "bleu marian 50.txt"),
     ("evaluate gpt2 --data 300.txt", "transformers", "perplexity gpt2 300.txt"),
     ("inspect translator --memory --profile", "torch.profiler", "profile marian"),
@@ -54,6 +57,10 @@ def prepare(folder: Path) -> None:
     subjects.save_gpt2(folder)
     gg.load(folder / "gpt2").quantize("int8").save(folder / "int8")
     peer_commands.export_int8(str(folder / "gpt2"), str(folder / "ct2"), "tokenizer.json")
+    MLP(MLP.Config()).save(folder / "mlp")
+    picture = Image.new("L", (300, 400), "white")
+    ImageDraw.Draw(picture).ellipse((80, 80, 220, 320), outline="black", width=25)
+    picture.save(folder / "digit.png")
     for count in (1, 50, 300):
         (folder / f"{count}.txt").write_text("\n".join(subjects.lines(count)), "utf-8")
 
