@@ -72,7 +72,7 @@ class Compiled(Tracked):
                 arrays.append(self._input(leaf, backend))
                 signature += [State] * isinstance(leaf, State)
             else:
-                if leaf.dtype not in ON_EVERY_BACKEND:
+                if type(leaf) is not np.ndarray or leaf.dtype not in ON_EVERY_BACKEND:
                     leaves[place] = leaf = host_array(leaf, None, backend)
                 arrays.append(backend.stage(leaf))
             signature += leaf.shape, leaf.dtype

@@ -14,7 +14,7 @@ def flatten(value: Any, is_leaf: Callable[[Any], bool], leaves: list[Any]) -> tu
         if is_leaf(value):
             leaves.append(value)
             return _LEAF
-        if hasattr(value, "__dataclass_fields__") and not isinstance(value, type):
+        if hasattr(kind, "__dataclass_fields__"):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
             value = fields | getattr(value, "__dict__", {})
         if not isinstance(value, dict):

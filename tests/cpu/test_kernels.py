@@ -5,6 +5,8 @@ import pytest
 
 import glassgrad as gg
 from glassgrad.nn import functional as F
+from glassgrad.nn.quantized import Quantized
+from glassgrad.plugins.backends.cpu import CpuBackend, lowering
 
 
 def on(backend, function, *arrays, **options):
@@ -59,6 +61,24 @@ def test_attention_with_any_spans(seed):
     np.testing.assert_allclose(on("cpu", everything, q, k, v), on("numpy", everything, q, k, v), atol=1e-4)
 
 
+@pytest.mark.parametrize("rows", [1, 3, 5, 7, 17, 49, 97, 300])
+@pytest.mark.parametrize("job", ["linear", "int8", "int4", "attention"])
+def test_kernels_keep_within_the_scratch_that_they_ask_for(job, rows):
+    with gg.use_backend(CpuBackend(threads=1)) as backend:
+        x, weight = gg.randn(rows, 528), gg.randn(203, 528)
+        weight = Quantized.of(weight, int(job[-1])) if "int" in job else weight
+        if job == "attention":
+            step = gg.compile(lambda: F.attention(*(y.reshape(1, -1, 3, 176) for y in (x, weight, weight))))
+        else:
+            step = gg.compile(lambda: F.linear(x, weight))
+        plan = step.plan()
+        asked = max(launch.scratch for action in plan.actions for launch in lowering.lower(plan, action, 1))
+        backend.team.reserve(asked + 2**20, 0)
+        backend.team._scratch[:] = 171
+        step()
+    assert (backend.team._scratch[0, asked:] == 171).all()
+
+
 SIZES = [1, 3], [1, 1, 16, 45], [1, 17, 200], [1, 3], [3, 32, 80]
 
 
@@ -83,6 +103,7 @@ def test_floats_become_integers_towards_zero_and_within_range(dtype):
     x = np.float32([2.9, -0.9, 2**31 - 128, 1e30, np.inf, -1e30, -np.inf, np.nan])
     expected = [2, 0, 2**31 - 128, most, most, least, least, 0]
     assert on("cpu", lambda x: x.to(dtype), x).tolist() == expected
+    assert on("cpu", lambda x: x.to(dtype), np.float32(-2.9)) == max(-2, least)
 
 
 def test_a_large_transposed_matrix_is_uploaded_as_it_is():

@@ -682,3 +682,18 @@ def test_a_trace_and_no_grad_belong_to_one_thread(x, pool):
 
     gg.compile(gg.no_grad()(lambda: pool.submit(elsewhere).result()))()
     assert seen == [([2, 4, 6], True)]
+
+
+def test_a_dict_whose_keys_are_attributes_is_an_argument_like_any_other():
+    class Batch(dict):
+        __getattr__ = dict.__getitem__
+
+    assert gg.compile(lambda batch: Batch(y=batch.x * 2))(Batch(x=np.ones(2, np.float32))).y.tolist() == [
+        2,
+        2,
+    ]
+
+
+def test_a_subclass_of_ndarray_is_its_plain_values(backend):
+    masked = np.ma.masked_greater(np.arange(6, dtype=np.float32), 3)
+    assert gg.compile(lambda x: x.sum())(masked).item() == gg.tensor(masked).sum().item() == 15

@@ -57,9 +57,11 @@ def _choose(rows: int, columns: int, depth: int, along_both: bool, dense_b: bool
     if along_both and rows <= min(
         MOST_TURNED_ROWS, depth // 2, columns // 2, MOST_TURNED_FLOATS // max(depth, 1)
     ):
-        lanes = host.LANES if rows < 2 * host.NARROW and -rows % host.NARROW >= host.LANES else host.NARROW
-        floats = (rows + lanes) * (depth + host.LANES) + host.TURNED_COLUMNS * lanes
-        return Choice(f"thin.make_turned({lanes})", host.TURNED_COLUMNS, 4 * floats, splits_rows=False)
+        # The rows lie along a tile's width. One vector is slower than two, unless the second would be empty.
+        has_empty_half = rows < 2 * host.NARROW and -rows % host.NARROW >= host.LANES
+        width = host.LANES if has_empty_half else host.NARROW
+        floats = (rows + width) * (depth + host.LANES) + host.TURNED_COLUMNS * width
+        return Choice(f"thin.make_turned({width})", host.TURNED_COLUMNS, 4 * floats, splits_rows=False)
     wasteful = -columns % host.WIDE - -columns % host.NARROW > columns / 8
     width = host.NARROW if wasteful else host.WIDE
     if dense_b and rows <= MOST_UNPACKED_ROWS:
