@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from glassgrad.experiments.data.column_names import could_be_name, meaning_of, names_language
+from glassgrad.experiments.data.column_names import SOURCE, TARGET, could_be_name, meaning_of, names_language
 from glassgrad.experiments.data.rows import Row
 
 _WITHIN = 6  # rows, blank ones apart
@@ -13,11 +13,15 @@ _NUMBER = re.compile(r"\d[\d.,]*")
 def find_header(rows: list[Row], columns: Sequence[int | str] | None) -> Row | None:
     """The first row near the top that names two different things, or the `columns` that were asked for."""
     asked = {column.casefold() for column in columns or () if isinstance(column, str)}
+    under_a_pair = False
     for row, below in zip(rows[:_WITHIN], [*rows[1:], Row(0, [])]):
         # A name that the next row repeats is a value, as in a column of language codes.
         names = row.cells if row.cells == below.cells else set(row.cells) - set(below.cells)
-        if len(set(map(meaning_of, names)) - {None}) > 1:
+        meanings = set(map(meaning_of, names)) - {None}
+        is_sure = any(map(names_language, names)) or meanings >= {SOURCE, TARGET}
+        if len(meanings) > 1 and (is_sure or not under_a_pair):  # "it, es" may be a line of a word list
             return row
+        under_a_pair |= sum(map(bool, row.cells)) > 1
         if asked and asked <= {cell.casefold() for cell in row.cells}:
             return row
     return None
@@ -30,11 +34,13 @@ def heads(first: Row, below: list[Row]) -> bool:
     """
     if not _only_names(first):
         return False
-    # "English, Anglais" is a pair, and so is a row that has "eng" in a column of language codes.
-    repeated = below[0].cells if below else []
-    languages = [cell for cell in first.cells if names_language(cell) and cell not in repeated]
-    columns = ([row.cell(column) for row in below] for column in range(len(first.cells)))
-    return len(languages) == 1 or any(cells and all(map(_NUMBER.fullmatch, cells)) for cells in columns)
+    languages = over_numbers = 0
+    for column, name in enumerate(first.cells):
+        cells = [row.cell(column) for row in below]
+        # "French" over other languages is a value. pandas leaves its first column, of numbers, unnamed.
+        languages += names_language(name) and 2 * sum(map(bool, map(meaning_of, cells))) <= len(cells)
+        over_numbers += bool(cells and (name or not column)) and all(map(_NUMBER.fullmatch, cells))
+    return languages == 1 or over_numbers > 0  # "English, Anglais" is a pair
 
 
 def stands_out(first: Row, below: list[Row]) -> bool:

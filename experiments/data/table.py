@@ -1,17 +1,14 @@
 """Read two columns of sentences from a table: TSV, CSV or a Tatoeba export, as people save them."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 from glassgrad import UserError
-from glassgrad.experiments.data.column_names import SOURCE, TARGET, meaning_of
+from glassgrad.experiments.data.columns import find_columns
 from glassgrad.experiments.data.header import find_header, heads, stands_out
 from glassgrad.experiments.data.rows import SAMPLE_ROWS, Row, Rows
-
-_NOT_A_SENTENCE = re.compile(r"[\W\d]*|[!-~]*\d[\w-]*|\w+://\S+")  # empty, a number, a date, an id or a link
 
 
 class LeftOut:
@@ -104,26 +101,16 @@ class Table:
         return repr(name) if name else f"column {column + 1}"
 
     def _find_columns(self, rows: list[Row]) -> tuple[int, int]:
-        names = self._header.cells if self._header else []
-        meanings = [meaning_of(name) for name in names]
         if not self._header and self._width > 2 and self._rows.splits_sentences():
             raise UserError(
                 f"{self.path} seems to have {self._rows.separator!r} inside sentences that are not quoted: "
                 "quote them, or use tabs, or choose two columns, as in data.columns=[1,2]"
             )
-        if meanings.count(SOURCE) == meanings.count(TARGET) == 1:
-            return meanings.index(SOURCE), meanings.index(TARGET)
-        named = [column for column, meaning in enumerate(meanings) if meaning]
-        if len(languages := [column for column in named if meanings[column] not in (SOURCE, TARGET)]) > 1:
-            named = languages  # beside two languages, "source" is where the pair was found
-        worded = [column for column in range(self._width) if _holds_sentences(rows, column)]
-        filled = [column for column in range(self._width) if any(row.cell(column) for row in rows)]
-        first, second, *_ = next(found for found in (named, worded, filled, [0, 1]) if len(found) > 1)
-        # A third language, or the one known language behind two unknown names.
-        if set(named) - {first, second} and (len(named) > 2 or languages):
-            choices = ", ".join(names[column] for column in sorted({first, second, *named}))
+        names = self._header.cells if self._header else []
+        if (found := find_columns(names, rows, self._width)) is None:
+            choices = ", ".join(filter(None, names)) or f"1 to {self._width}"
             raise UserError(f"{self.path} has the columns {choices}: choose two, as in data.columns=[1,2]")
-        return first, second
+        return found
 
     def _given_columns(self, columns: Sequence[int | str]) -> tuple[int, int]:
         names = [name.casefold() for name in self._header.cells] if self._header else []
@@ -141,11 +128,3 @@ class Table:
 def _usual_width(rows: list[Row]) -> int:
     widths = Counter(len(row.cells) for row in rows)
     return max(sorted(widths), key=widths.__getitem__)
-
-
-def _holds_sentences(rows: list[Row], column: int) -> bool:
-    """False for a column of ids, dates or language codes."""
-    cells = [row.cell(column) for row in rows]
-    worded = [cell for cell in cells if not _NOT_A_SENTENCE.fullmatch(cell)]
-    is_label = len(worded) > 1 and len(set(worded)) == 1 and worded[0].isidentifier()
-    return 2 * len(worded) > len(cells) and not is_label

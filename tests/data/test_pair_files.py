@@ -142,7 +142,39 @@ def test_rows_left_out_are_counted(write):
     ]
 
 
+MANY = [(f"I have {n} dogs.", f"Mo ni aja {n}.") for n in range(60)]
+EXTRAS = {
+    "numbers": range(60),
+    "categories": ["bible", "news"] * 30,
+    "links": [f"https://example.org/{n}" for n in range(60)],
+}
+
+
+@pytest.mark.parametrize("values", EXTRAS)
+@pytest.mark.parametrize("name", ["source", "ref", "No", "domain"])
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_column_that_holds_no_sentences_is_passed_over_whatever_its_name(write, place, name, values):
+    rows = [("English", "Yoruba"), *MANY]
+    table = [(*row[:place], extra, *row[place:]) for row, extra in zip(rows, [name, *EXTRAS[values]])]
+    assert list(read_pairs(PairSettings(path=write("p.csv", spreadsheet(table))))) == MANY
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("Thank you", "E se", ""), *((*pair, 0.9) for pair in MANY)],
+        [("Hello", "Bonjour", "French"), ("Hello", "Hola", "Spanish"), ("Go on.", "Vai.", "Italian")],
+        [("yes", "ja"), ("hello", "hallo"), ("he", "er"), ("it", "es"), ("from", "de"), ("dog", "Hund")],
+    ],
+)
+def test_pairs_that_look_like_names_are_kept(write, rows):
+    assert list(read_pairs(PairSettings(path=write("p.csv", spreadsheet(rows))))) == [row[:2] for row in rows]
+
+
 REFUSED = {
+    "ids and labels.tsv": ("".join(f"{n}\t{s}\tyes\n" for n, (s, _) in enumerate(MANY)), "data.columns"),
+    "one side empty.csv": ("id,Hausa,Igbo\n1,Ina kwana.,\n2,Na gode.,\n", "data.columns"),
+    "free source.csv": ("English,Yoruba,source\nGo.,Lọ.,my aunt\nI ate.,Mo jẹun.,a book\n", "data.columns"),
     "latin.tsv": (CLEAN.encode("cp1252", "ignore"), "data.encoding"),
     "wide.tsv": ("a\tb\n".encode("utf-16-le"), "data.encoding"),
     "either.csv": ("a,b;c\nd,e;f\n", "data.separator"),
