@@ -41,29 +41,35 @@ class BeamSearch:
         totals, tokens, parents = self._candidates(scores)
         length = self.ids.shape[1] + 1
         scale = float(length) ** -self.length_penalty
-
-        ends = tokens == self.end_id
-        closing = (ends & np.isfinite(totals))[:, : self.beam] & self.searching[:, None]
-        for sentence, rank in zip(*np.nonzero(closing)):
-            self._offer(sentence, totals[sentence, rank] * scale, self.ids[parents[sentence, rank]], True)
-        self.ended += closing.sum(1)
-
-        kept = np.argsort(ends, axis=1, kind="stable")[:, : self.beam]
-        self.totals, tokens, parents = _in_order(kept, totals, tokens, parents)
+        if np.count_nonzero(ends := tokens == self.end_id):
+            self._close(ends, totals * scale, parents)
+            totals, tokens, parents = _in_order(ends.argsort(axis=1, kind="stable"), totals, tokens, parents)
+        self.totals, tokens, parents = totals[:, : self.beam], tokens[:, : self.beam], parents[:, : self.beam]
         self.ids = np.concatenate([self.ids[parents.ravel()], tokens.reshape(-1, 1)], axis=1)
 
-        leading = self.totals[:, 0] * scale
-        for sentence in np.flatnonzero(self.searching & (self.limits == length)):
-            self._offer(int(sentence), leading[sentence], self.ids[sentence * self.beam], False)
-        settled = (self.ended >= self.beam) & (leading <= [self.best[n].score for n in self.sentences])
-        self.searching &= ~settled & (length < self.limits)
-        if not self.searching.any():
+        if np.count_nonzero(self.searching & ((self.ended >= self.beam) | (self.limits == length))):
+            self._settle(self.totals[:, 0] * scale, length)
+        if not (left := np.count_nonzero(self.searching)):
             return None
-        if parents.size >= LEAST_ROWS_TO_DROP and self.searching.sum() <= len(parents) // 4:
+        if parents.size >= LEAST_ROWS_TO_DROP and left <= len(parents) // 4:
             staying = np.argsort(~self.searching, kind="stable")[: len(parents) // 4]
             self._keep(staying)
             return Choice(tokens[staying].ravel(), parents[staying].ravel())
         return Choice(tokens.ravel(), parents.ravel() if self.beam > 1 else None)
+
+    def _close(self, ends: np.ndarray, scores: np.ndarray, parents: np.ndarray) -> None:
+        """Offer the candidates that end, if they would have been in the beam."""
+        closing = (ends & np.isfinite(scores))[:, : self.beam] & self.searching[:, None]
+        for place, rank in zip(*np.nonzero(closing)):
+            self._offer(place, scores[place, rank], self.ids[parents[place, rank]], True)
+        self.ended += closing.sum(1)
+
+    def _settle(self, leading: np.ndarray, length: int) -> None:
+        """Stop the sentences that are at their limit, or whose `leading` open hypothesis is behind."""
+        for place in np.flatnonzero(self.searching & (self.limits == length)):
+            self._offer(int(place), leading[place], self.ids[place * self.beam], False)
+        settled = (self.ended >= self.beam) & (leading <= [self.best[n].score for n in self.sentences])
+        self.searching &= ~settled & (length < self.limits)
 
     def _keep(self, places: np.ndarray) -> None:
         self.ids = self.ids.reshape(len(self.limits), self.beam, -1)[places].reshape(
@@ -78,7 +84,7 @@ class BeamSearch:
         each = min(self.beam + 1, scores.shape[1])  # enough to fill the beam if one is the end token
         values, tokens = largest(scores, each)
         totals = (self.totals.reshape(-1, 1) + values).reshape(len(self.limits), -1)
-        order = np.argsort(-totals, axis=1, kind="stable")
+        order = (-totals).argsort(axis=1, kind="stable")
         parents = order // each + self.beam * np.arange(len(self.limits))[:, None]
         totals, tokens = _in_order(order, totals, tokens.reshape(totals.shape))
         return totals, tokens, parents.astype(np.int32)

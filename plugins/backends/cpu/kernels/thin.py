@@ -108,17 +108,19 @@ def dot_products(args: Any, part: int, scratch: int) -> None:
     for j in range(quarter):
         js = j, min(j + quarter, last), min(j + 2 * quarter, last), min(j + 3 * quarter, last)
         starts = js[0] * b_column, js[1] * b_column, js[2] * b_column, js[3] * b_column
-        for i in range(0, rows - 2, 3):
+        for i in range(0, rows - 1, 3):
+            third = min(i + 2, rows - 1)  # two that are left over go as three
             upper = middle = lower = zero, zero, zero, zero
             for k in range(0, depth, LANES):
                 w = _next_weights(b, starts, k, depth)
                 upper = _add_products(upper, load(a, i * a_row + k, depth - k), w)
                 middle = _add_products(middle, load(a, (i + 1) * a_row + k, depth - k), w)
-                lower = _add_products(lower, load(a, (i + 2) * a_row + k, depth - k), w)
+                lower = _add_products(lower, load(a, third * a_row + k, depth - k), w)
             _write_sums(c, i * c_row, js, upper)
             _write_sums(c, (i + 1) * c_row, js, middle)
-            _write_sums(c, (i + 2) * c_row, js, lower)
-        for i in range(rows - rows % 3, rows):
+            _write_sums(c, third * c_row, js, lower)
+        if rows % 3 == 1:
+            i = rows - 1
             sums = zero, zero, zero, zero
             for k in range(0, depth, LANES):
                 sums = _add_products(
