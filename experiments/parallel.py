@@ -25,9 +25,9 @@ def add_up_gradients(model: gg.nn.Module, loss: gg.Tensor) -> gg.Tensor:
 
 def count_targets(parts: list[Batch]) -> tuple[list[int], int]:
     """The step's targets that come before each of this rank's parts, and all of them."""
+    if len(parts) == (ranks := world()).size == 1:
+        return [0], int(np.count_nonzero(parts[0].weight))
     own = [int(np.count_nonzero(part.weight)) for part in parts]
-    if len(own) == (ranks := world()).size == 1:
-        return [0], own[0]
     by_rank = ranks.gather(sum(own))
     return list(itertools.accumulate(own[:-1], initial=sum(by_rank[: ranks.rank]))), sum(by_rank)
 

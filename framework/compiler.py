@@ -64,7 +64,7 @@ class Compiled(Tracked):
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Recording, list[Array]]:
         """The recording for a call, and its inputs. A small model's step is mostly this, so it is spare."""
         leaves: list[Any] = []
-        structure = flatten((args, kwargs), is_input, leaves)
+        structure = flatten((*args, kwargs), is_input, leaves)
         backend, arrays = self._backend(args), []
         signature = [structure, backend, context.grad_enabled]
         for place, leaf in enumerate(leaves):

@@ -29,7 +29,7 @@ def is_input(value: Any) -> bool:
 
 
 class Recording:
-    """`function`, traced on `arguments`: a structure around inputs of the shapes and dtypes of `given`."""
+    """`function`, traced on the structure of `(*args, kwargs)` around inputs that are like `given`."""
 
     def __init__(
         self,
@@ -43,11 +43,11 @@ class Recording:
         with scope(backend=backend):
             makers = [State.zeros if isinstance(x, State) else trace.placeholder for x in given]
             inputs = [make(x.shape, x.dtype) for make, x in zip(makers, given)]
-        args, kwargs = unflatten(arguments, iter(inputs))
+        *args, kwargs = unflatten(arguments, iter(inputs))
         trace.guards.pin_attribute(context, "first_row")
         trace.guards.pin("ops", lambda: registry.ops.redefinitions, announced=True)
         trace.survey.explore(function, entry=True)
-        trace.survey.explore((args, tuple(kwargs.values())))
+        trace.survey.explore((*args, *kwargs.values()))
         results: list[Tensor] = []
         try:
             with scope(trace=trace, backend=backend):
@@ -56,7 +56,7 @@ class Recording:
         finally:
             trace.undo_effects()
         trace.survey.refuse_host_randomness()
-        _refuse_changed_arguments((args, kwargs), arguments, inputs)
+        _refuse_changed_arguments((*args, kwargs), arguments, inputs)
         if not trace.guards.hold():  # the function changed what it reads, as only running it can do again
             trace.guards.expire()
         self.guards, self.effects = trace.guards, trace.effects

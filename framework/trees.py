@@ -2,9 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 _LEAF = ("leaf",)
+_is_dataclass = lru_cache(dataclasses.is_dataclass)
 
 
 def flatten(value: Any, is_leaf: Callable[[Any], bool], leaves: list[Any]) -> tuple[Any, ...]:
@@ -14,7 +16,7 @@ def flatten(value: Any, is_leaf: Callable[[Any], bool], leaves: list[Any]) -> tu
         if is_leaf(value):
             leaves.append(value)
             return _LEAF
-        if hasattr(kind, "__dataclass_fields__"):
+        if _is_dataclass(kind):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
             value = fields | getattr(value, "__dict__", {})
         if not isinstance(value, dict):

@@ -48,6 +48,7 @@ class _Writer:
         self.lines: list[str] = []
         self.depth = 1
         self.stored: set[Tensor] = set()
+        self.is_narrow = 0 < nest.columns <= LANES  # a row is one vector, so its values can stay in registers
 
     def write(self, *lines: str) -> None:
         self.lines += ["    " * self.depth + line for line in lines]
@@ -90,6 +91,8 @@ class _Writer:
             if nest.roles[x] == "fold_all" and x in self.outputs:
                 name = self.names[x]
                 self.write(f"store({name}_memory, part, 1, fold_{self.nest.combiner(x)}({name}))")
+            elif self.is_narrow and x in self.outputs:
+                self.write("store({0}_memory, part * columns, columns, {0})".format(self.names[x]))
         return "\n".join(["def kernel(args, part, scratch):", *self.lines, ""])
 
     def declare(self, x: Tensor) -> None:
@@ -135,7 +138,7 @@ class _Writer:
 
     def start_fold(self, x: Tensor) -> None:
         name, identity = self.names[x], _identity(self.nest.makers[x])
-        if self.nest.roles[x] != "fold_columns":
+        if self.nest.roles[x] != "fold_columns" or self.is_narrow:
             self.write(f"{name} = {identity}")
         elif x in self.outputs:
             self.write(
@@ -157,7 +160,7 @@ class _Writer:
             return
         for x in along:
             self.start_fold(x)
-        self.write(f"for run in range(0, columns, {RUN}):")
+        self.write(f"for run in range(0, {1 if self.is_narrow else 'columns'}, {RUN}):")
         self.depth += 1
         self.write(*(f"{self.names[x]}_run = {_identity(self.nest.makers[x])}" for x in running))
         self.vectors(f"run, min(run + {RUN}, columns)", stores, folds)
@@ -170,19 +173,21 @@ class _Writer:
     def vectors(self, bounds: str, stores: list[Tensor], folds: list[Tensor]) -> None:
         """The innermost loop. All loads come before all stores, which lets outputs overwrite inputs."""
         nest = self.nest
-        self.write(f"for column in range({bounds}, LANES):")
+        self.write(f"for column in range({'0, 1' if self.is_narrow else bounds}, LANES):")
         self.depth += 1
         self.write("count = last_column - column")
         for x, is_read in nest.steps(stores, folds, self.stored).items():
             value = self.access(x, "load") if is_read else self.expression(nest.makers[x])
             self.write(f"{self.names[x]} = {value}")
         self.write(*(self.access(x, "store", f", {self.names[x]}") for x in stores))
-        if nest.columns > LANES:  # else the store is still under way, and reading it back would wait
+        if not self.is_narrow:
             self.stored.update(stores)
         for x in folds:
             name, term, combine = self.names[x], self.names[nest.makers[x].inputs[0]], self.nest.combiner(x)
             if nest.roles[x] != "fold_columns":
                 self.write(f"{name}_run = where(first(count), {combine}({name}_run, {term}), {name}_run)")
+            elif self.is_narrow:
+                self.write(f"{name} = {combine}({name}, {term})")
             elif x in self.outputs:
                 at = f"{name}_memory, part * columns + column, count"
                 self.write(f"store({at}, {combine}(load({at}), {term}))")

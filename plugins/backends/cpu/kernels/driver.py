@@ -17,8 +17,8 @@ from glassgrad.plugins.backends.cpu.kernels.arguments import Control, Program, S
 from glassgrad.plugins.backends.cpu.kernels.memory import advance, pointer
 from glassgrad.plugins.backends.cpu.kernels.vectors import I32, I64, Typed, call_llvm, helper, int64
 
-PATIENT_SPINS = 64  # after these, a waiting thread offers its core to other programs
-IDLE_SPINS = 4000  # and after these, a worker with no plan goes to sleep
+PATIENT_SPINS = 512  # after these, a waiting thread offers its core to other programs
+IDLE_SPINS = 4500  # and after these, a worker with no plan goes to sleep
 FLUSH_DENORMALS = 0x8040  # x86 takes a hundred cycles over each; the bits are FTZ and DAZ
 STEP_SHIFT = 24  # a claim word holds a step's number above a count of parts taken
 
