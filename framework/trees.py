@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 _LEAF = ("leaf",)
-_is_dataclass = lru_cache(dataclasses.is_dataclass)
+_is_dataclass: Callable[[type], bool] = lru_cache(dataclasses.is_dataclass)
 
 
 def flatten(value: Any, is_leaf: Callable[[Any], bool], leaves: list[Any]) -> tuple[Any, ...]:
