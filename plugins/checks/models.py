@@ -155,7 +155,7 @@ def _cache(model: Any) -> None:
         decoder = TargetDecoder(model, [source[0].tolist()], 1, 1, len(ids) + 1, model.decoder.caches)
         given = 0
     elif isinstance(model, LanguageModel):
-        given = min(2, len(ids))
+        given = min(3, len(ids))  # two are read together, and the last as a step
         decoder = TextDecoder(model, [ids[:given].tolist()], capacity=len(ids))
     elif source:
         raise Skip("only the decoding steps of a subclass of Transformer are known")
