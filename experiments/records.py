@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from glassgrad import UserError
-
 Row = dict[str, Any]
 
 
@@ -50,14 +48,6 @@ def flatten(config: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
-
-
-def read_json(path: Path) -> Row:
-    """What `write_json` wrote."""
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is cut off or not JSON ({error})") from None
 
 
 def write_json(path: Path, content: Row) -> None:

@@ -14,8 +14,9 @@ import yaml
 from filelock import FileLock, Timeout
 
 from glassgrad import UserError, checkpoint
+from glassgrad.checkpoint import read_json
 from glassgrad.experiments.provenance import provenance
-from glassgrad.experiments.records import Journal, Row, read_json, replace_text, write_json
+from glassgrad.experiments.records import Journal, Row, replace_text, write_json
 from glassgrad.experiments.settings import Settings, checked
 
 RUNS = Path("runs")

@@ -73,22 +73,23 @@ def write_config(folder: Path, model: str, config: Mapping[str, Any], quantized:
     (folder / CONFIG).write_text(text + "\n", encoding="utf-8")
 
 
-def _json(folder: Path) -> Any:
+def read_json(path: Path) -> Any:
+    """What a JSON file holds."""
     try:
-        return json.loads((folder / CONFIG).read_bytes())
+        return json.loads(path.read_bytes())
     except ValueError as error:
-        raise UserError(f"{folder / CONFIG} is cut off or not JSON ({error})") from None
+        raise UserError(f"{path} is cut off or not JSON ({error})") from None
 
 
 def is_checkpoint(folder: Path) -> bool:
     """Whether a folder's `config.json` says that it is ours."""
-    content = _json(folder) if (folder / CONFIG).is_file() else None
+    content = read_json(folder / CONFIG) if (folder / CONFIG).is_file() else None
     return isinstance(content, dict) and content.get("format") == "glassgrad"
 
 
 def read_config(folder: Path) -> dict[str, Any]:
     """A checkpoint's `config.json`, if this release can read it."""
-    content = _json(folder)
+    content = read_json(folder / CONFIG)
     if (version := content.get("format_version")) != FORMAT_VERSION:
         raise UserError(f"{folder} has format version {version}, not {FORMAT_VERSION}; upgrade glassgrad")
     return content

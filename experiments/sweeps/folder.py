@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from glassgrad import UserError
-from glassgrad.experiments.records import Row, read_json, write_json
+from glassgrad.checkpoint import read_json
+from glassgrad.experiments.records import Row, write_json
 from glassgrad.experiments.run_folder import Folder, RunFolder
 
 State = Literal["finished", "diverged", "failed", "unfinished"]

@@ -38,8 +38,8 @@ def _encoded(weight: Tensor, balance: Tensor, bits: int) -> Any:
     """The codes, ranges and units of a matrix. Each group's range is fitted by least squares."""
     size, top = GROUPS[bits], 2**bits - 1
     (rows, columns), panels = weight.shape, -(-len(weight) // PANEL)
-    # Repeating the last column fills its group without widening that group's range.
     weight = weight * balance
+    # Repeating the last column fills its group without widening that group's range.
     weight = cat([weight, weight[:, -1:].expand(rows, -columns % size)], 1)
     weight = cat([weight, zeros(-rows % PANEL, weight.shape[1], dtype=weight.dtype)])
     groups = weight.reshape(len(weight), -1, size)

@@ -24,6 +24,7 @@ from glassgrad.plugins.backends.cpu.kernels.memory import (
     prefetch,
     store,
 )
+from glassgrad.plugins.backends.cpu.kernels.tiles import row_starts
 from glassgrad.plugins.backends.cpu.kernels.vectors import (
     I32,
     I64,
@@ -70,12 +71,8 @@ def make_group_sums(bits: int, height: int, panels: int) -> Any:
     total_type = ir.VectorType(I32, PANEL if IS_X86 else 2 * PANEL)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        codes, panel_size, last_panel, inputs = values
-        starts = [
-            builder.select(builder.icmp_signed("<", I64(n), last_panel), I64(n), last_panel)
-            for n in range(panels)
-        ]
-        starts = [builder.gep(codes, [builder.mul(start, panel_size)]) for start in starts]
+        codes, panel_size, valid, inputs = values
+        starts = row_starts(builder, codes, panel_size, valid, panels)
         sums = [[cgutils.alloca_once_value(builder, total_type(None)) for _ in starts] for _ in range(height)]
         mask = repeat(builder, I32((2**bits - 1) * 0x10001), PANEL)
         with cgutils.for_range(builder, I64(words)) as loop:
@@ -102,7 +99,7 @@ def make_group_sums(bits: int, height: int, panels: int) -> Any:
         return context.make_tuple(builder, signature.return_type, totals)
 
     @intrinsic
-    def group_sums(_: Any, codes: Any, panel_size: Any, last_panel: Any, inputs: Any) -> Typed:
+    def group_sums(_: Any, codes: Any, panel_size: Any, valid: Any, inputs: Any) -> Typed:
         return types.UniTuple(Vector(int32, PANEL), height * panels)(codes, int64, int64, inputs), lower
 
     return group_sums
@@ -157,7 +154,7 @@ def make_kernel(bits: int, height: int, panels: int) -> Any:
         for group in range(groups):
             inputs = records + 4 * group * record
             codes = advance(pointer(args[At.b], int32), (panel * groups + group) * group_size)
-            sums = group_sums(codes, groups * group_size, last_panel, pointer(inputs, int32))
+            sums = group_sums(codes, groups * group_size, last_panel + 1, pointer(inputs, int32))
             notes = advance(pointer(inputs, float32), height * size // 2)
             for j in range(panels):
                 place = ((panel + min(j, last_panel)) * groups + group) * PANEL

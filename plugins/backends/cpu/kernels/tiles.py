@@ -15,7 +15,7 @@ from glassgrad.plugins.backends.cpu.kernels.memory import advance, emit_load, em
 from glassgrad.plugins.backends.cpu.kernels.vectors import I32, I64, Typed, call_llvm, helper, int64, repeat
 
 
-def _starts(builder: Any, start: Any, stride: Any, valid: Any, count: int) -> list[Any]:
+def row_starts(builder: Any, start: Any, stride: Any, valid: Any, count: int) -> list[Any]:
     """Pointers to `count` rows. Those past the `valid` ones repeat the last, so reading them is safe."""
     last = builder.sub(valid, I64(1))
     rows = [builder.select(builder.icmp_signed("<", I64(row), last), I64(row), last) for row in range(count)]
@@ -36,7 +36,7 @@ def make_tile(height: int, width: int, padded: bool, streams: bool = False) -> A
         c, c_row, a, a_row, a_step, b, b_step, rows, columns, depth, accumulate = values
         left = [builder.sub(columns, I64(chunk)) for chunk in chunks]
         sums = [[cgutils.alloca_once_value(builder, vector(None)) for _ in chunks] for _ in range(height)]
-        a_rows = _starts(builder, a, a_row, rows, height)
+        a_rows = row_starts(builder, a, a_row, rows, height)
         with cgutils.for_range(builder, depth) as loop:
             b_row = builder.gep(b, [builder.mul(loop.index, b_step)])
             if streams:
@@ -86,7 +86,7 @@ def make_transposer(padded: bool) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         target, target_row, source, source_row, rows, columns = values
-        starts = _starts(builder, source, source_row, rows, LANES)
+        starts = row_starts(builder, source, source_row, rows, LANES)
         block = [emit_load(builder, start, I64(0), columns, LANES) for start in starts]
         half = LANES // 2
         low = [lane // 2 + LANES * (lane % 2) for lane in range(LANES)]
